@@ -12,7 +12,7 @@ from t2t.errors import UserError
 SPLITS = ("train", "valid", "test")
 SMALLEST_VOCABULARY = 300
 HELD_OUT = "held-out"
-PREFIXES = "tfds:", "wmt14:"  # Of the names of corpora in TensorFlow Datasets (TFDS).
+PREFIXES = "tfds:", "wmt14:"  # These begin the names of corpora in TensorFlow Datasets (TFDS).
 _WMT14_SHORT_NAMES = {
     "train": "wmt14:train",
     "validation": "wmt14:newstest2013",
@@ -46,7 +46,7 @@ class Files(BaseConfig):
 
 
 def _tag_of_corpus(corpus: object) -> str:
-    """Which form a corpus is given in, so that pydantic reports the errors of that form alone."""
+    """Return the tag of the form that `corpus` has, so pydantic reports only that form's errors."""
     if isinstance(corpus, list | tuple):
         return "<list>"
     if isinstance(corpus, Files) or (isinstance(corpus, Mapping) and "path" in corpus):
@@ -63,7 +63,7 @@ Corpus = Annotated[_Named | _Paired | _Files | _Parts, Discriminator(_tag_of_cor
 
 
 def has_named_sets(value: object) -> bool:
-    """Whether `data.valid` or `data.test` maps names to corpora, and is not one corpus."""
+    """Return whether `value`, from `data.valid` or `data.test`, maps set names to corpora."""
     keys = {*FilePair.model_fields, *Files.model_fields}
     return isinstance(value, Mapping) and not keys & value.keys()
 
@@ -88,7 +88,7 @@ class ScoredSet(NamedTuple):
 
     @property
     def label(self) -> str:
-        """What tells the set from its split's others: "news", "en-de", "news.en-de" or nothing."""
+        """The name of this set within its split: "news", "en-de", "news.en-de", or "" if alone."""
         direction = "-".join(self.languages) if self.is_one_of_directions else ""
         return ".".join(filter(None, [self.name, direction]))
 
@@ -99,9 +99,10 @@ class ScoredSet(NamedTuple):
 
 
 def held_out(corpus: Corpus | None) -> int | None:
-    """The number of pairs that a corpus named `held-out:N` asks for.
+    """Return N for a corpus named `held-out:N`: the number of training pairs to hold out.
 
-    It is 0 for a plain `held-out`, whose size is chosen automatically, and None for other corpora.
+    Returns 0 for a plain `held-out`, whose size is chosen automatically, and None for other
+    corpora.
     """
     match = (
         re.fullmatch(rf"{HELD_OUT}(?::([1-9]\d{{0,8}}))?", corpus)
@@ -126,8 +127,9 @@ class DataConfig(BaseConfig):
     """The source and target language of each direction of a multilingual model, such as
     `[[en, de], [de, en]]`. `source_lang` and `target_lang` are then by default the first."""
     temperature: Annotated[float, Field(ge=1, le=100)] = 5.0
-    """A direction with n pairs is sampled in proportion to n^(1 / temperature). At 1 each pair is
-    seen once an epoch, and higher values repeat the pairs of the smaller directions."""
+    """A translation direction with n pairs is sampled in proportion to n^(1 / temperature). At 1
+    each pair is seen once an epoch, and higher values repeat the pairs of the smaller
+    directions."""
     train: Annotated[Corpus, Role.CONTENT]
     """The training corpus."""
     valid: Annotated[ScoredCorpora | None, Role.CONTENT] = None
@@ -143,23 +145,23 @@ class DataConfig(BaseConfig):
     """Refuse a corpus whose text is in other languages than those that are named. Set it to `false`
     if the language identifier mistakes your language."""
     vocabulary: Literal["subwords", "unigram", "words"] = "subwords"
-    """Byte-pair `subwords`, those of a `unigram` language model, or the most frequent whole
-    `words`, with one token for all others."""
+    """The kind of vocabulary: byte-pair `subwords`, the subwords of a `unigram` language model, or
+    the most frequent whole `words`, with one token for all other words."""
     tokenizer: Name | None = None
-    """A SentencePiece file, or a model whose vocabulary to use, so that none is learned."""
+    """A SentencePiece file or a model whose vocabulary is used instead of learning a new one."""
     vocab_size: Annotated[int, Field(ge=SMALLEST_VOCABULARY)] = 37_000
     """The size of the vocabulary, which both languages share. Subwords include the 256 bytes. A
     small corpus may give fewer."""
     vocab_sample: PositiveInt = 500_000
     """The vocabulary is learned from at most this many pairs, drawn from the whole corpus."""
     max_length: Annotated[int, Field(ge=2, le=LONGEST_INPUT)] = 256
-    """Training drops pairs with a side of more tokens than this, the end token included.
-    A media file of more positions is an error."""
+    """Training drops pairs whose source or target has more tokens than this, counting the end
+    token. A media file with more positions than this is an error."""
     max_input_length: Annotated[
         Annotated[int, Field(ge=2, le=LONGEST_INPUT)] | None, Role.ADJUSTABLE
     ] = None
-    """The trained model takes up to this many tokens of text at once. `null` is `max_length`, or
-    with `train.init` that model's limit, if it is higher."""
+    """The most tokens of text that the trained model takes at once. `null` means `max_length`, or
+    the limit of the model in `train.init` if that is higher."""
     max_length_ratio: Annotated[float, Field(ge=1)] | None = None
     """Training drops pairs with one side more than this many times as long as the other."""
 
@@ -191,12 +193,12 @@ class DataConfig(BaseConfig):
         return self
 
     def corpora(self, split: str) -> dict[str, Corpus]:
-        """A split's corpora by their names. The name of a split's only corpus is empty."""
+        """Return the corpora of `split` by name. A single, unnamed corpus has the name ""."""
         given = getattr(self, split)
         return given if isinstance(given, dict) else {"": given} if given else {}
 
     def scored_sets(self, *splits: str) -> dict[str, ScoredSet]:
-        """The sets of those splits, by default of both, under their keys.
+        """Return the sets of `splits` by key. The default is the validation and the test sets.
 
         A corpus is listed for every direction, though its files may lack some. The direction of
         `source_lang` and `target_lang` comes first.
@@ -212,17 +214,17 @@ class DataConfig(BaseConfig):
 
     @property
     def language_pairs(self) -> list[tuple[str, str]]:
-        """The directions, without any that is the reverse of an earlier one."""
+        """The translation directions, without any that is the reverse of an earlier one."""
         directions = self.directions or (self.languages,)
         return [pair for n, pair in enumerate(directions) if pair[::-1] not in directions[:n]]
 
     @property
     def side_names(self) -> tuple[str, str]:
-        """What messages call the two sides of the training pairs."""
+        """The names that messages use for the source and the target side of the training pairs."""
         return ("source", "target") if self.directions else self.languages
 
     def in_direction(self, languages: tuple[str, str]) -> Self:
-        """These settings for one pair of languages alone."""
+        """Return a copy of this section that translates only in the direction `languages`."""
         update = {"source_lang": languages[0], "target_lang": languages[1], "directions": ()}
         return self.model_copy(update=update)
 
@@ -242,17 +244,17 @@ class DataConfig(BaseConfig):
 
     @property
     def media(self) -> MediaConfig | None:
-        """The config's `media` section, if the sources are files."""
+        """The config's `media` section if the sources are audio, images or video, or else None."""
         return self._media
 
     @property
     def holds(self) -> Holds:
-        """What the corpus holds besides any labels: text, parse trees, or a medium."""
+        """The kind of data in the corpus, apart from labels: text, trees, audio, image or video."""
         return "trees" if self.has_trees else (self._media and self._media.kind) or "text"
 
     @property
     def is_parallel(self) -> bool:
-        """Whether both sides are text."""
+        """Whether both the sources and the targets are text, and not labels, trees or media."""
         return self.holds == "text" and not self.has_labels
 
     @property
@@ -262,7 +264,7 @@ class DataConfig(BaseConfig):
 
     @property
     def text_sides(self) -> tuple[int, ...]:
-        """The sides that are text, from which the vocabulary is learned: 0 is the source."""
+        """The sides whose text the vocabulary is learned from: 0 is the source, 1 the target."""
         is_text = not self.media, not self.has_labels and not self.has_trees
         return tuple(side for side in (0, 1) if is_text[side])
 
@@ -294,9 +296,9 @@ class _LabeledMedia(_LabeledData):
 
 
 def data_for(task: str | None, media: MediaConfig, settings: Any) -> DataConfig:
-    """Validate the `data` section for a task.
+    """Validate `settings` as the `data` section of a config for `task`, and return the section.
 
-    Outside translation, the two languages only name the sides, and so have defaults.
+    Outside translation, `source_lang` and `target_lang` only name columns, and so have defaults.
     """
     kind: type[DataConfig] = _Media if media.kind else DataConfig
     if task == "text":
@@ -314,7 +316,7 @@ def data_for(task: str | None, media: MediaConfig, settings: Any) -> DataConfig:
 
 
 def full_name(corpus: str, languages: Iterable[str]) -> str:
-    """The `tfds:NAME:SPLIT` that a `wmt14:` name stands for. Any other name stays as it is."""
+    """Expand a `wmt14:` corpus name to `tfds:NAME:SPLIT`. Any other name is returned unchanged."""
     if not corpus.startswith("wmt14:"):
         return corpus
     splits = {short: split for split, short in _WMT14_SHORT_NAMES.items()}
@@ -331,12 +333,12 @@ def full_name(corpus: str, languages: Iterable[str]) -> str:
 
 
 def short_name(corpus: object) -> str | None:
-    """The `wmt14:` spelling of a corpus, if it has one. That spelling names no languages."""
+    """Return the short `wmt14:` name of a TFDS corpus, which omits the languages, or else None."""
     match = re.fullmatch(r"tfds:wmt14_translate/(?:de|fr)-en:(\w+)", str(corpus))
     return _WMT14_SHORT_NAMES.get(match[1]) if match else None
 
 
 def names_other_languages(corpus: str, languages: Iterable[str]) -> bool:
-    """Whether a name of TFDS, such as `tfds:NAME/de-en:train`, is of another pair of languages."""
+    """Return whether a name such as `tfds:NAME/de-en:train` does not match `languages`."""
     match = re.match(r"tfds:\w+/(\w+)-(\w+):", corpus)
     return match is not None and set(match.groups()) != set(languages)

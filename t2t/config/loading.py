@@ -1,4 +1,4 @@
-"""From a preset, a YAML file or a dictionary, through `extends:` and overrides, to a `Config`."""
+"""Loading a `Config` from a preset, a YAML file or a dictionary, with `extends:` and overrides."""
 
 import difflib
 import glob
@@ -26,7 +26,7 @@ from t2t.runtime import cache
 from t2t.runtime.files import fingerprint, is_cloud, is_path, locate
 from t2t.text.languages import parse
 
-# A wheel has the presets inside the package, and a clone of the repository beside it.
+# The presets are inside the package in a wheel, and beside the package in a repository clone.
 _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
@@ -68,7 +68,7 @@ def load_config(config: ConfigLike, *overrides: Override) -> Config:
 
 
 def vary(config: str, changes: Sequence[tuple[str, object]], beside: Path, where: str) -> Config:
-    """Load a preset or a file with `changes`, whose keys may be dotted.
+    """Load the preset or file `config`, and apply `changes`: pairs of a dotted key and a value.
 
     Relative paths start from the folder `beside`.
     """
@@ -86,7 +86,7 @@ def vary(config: str, changes: Sequence[tuple[str, object]], beside: Path, where
 
 
 def configure(settings: dict[str, Any], overrides: Sequence[Override], where: str) -> Config:
-    """Apply the overrides to raw settings, and validate them. Errors say that they are `where`."""
+    """Build a `Config` from raw `settings` and `overrides`. Errors name `where` as their source."""
     settings = _write_listed_pairs(_inherit(settings, parse_overrides(overrides)))
     if re.fullmatch(r"\d{1,9}", str(settings.get("format_version"))):
         settings["format_version"] = int(settings["format_version"])
@@ -96,7 +96,7 @@ def configure(settings: dict[str, Any], overrides: Sequence[Override], where: st
 
 
 def parse_overrides(overrides: Sequence[Override]) -> dict[str, Any]:
-    """The nested settings that overrides such as "train.steps=1000" stand for."""
+    """Parse overrides such as "train.steps=1000" into a nested dictionary of settings."""
     settings: dict[str, Any] = {}
     for override in overrides:
         if isinstance(override, Mapping):
@@ -112,7 +112,7 @@ def parse_overrides(overrides: Sequence[Override]) -> dict[str, Any]:
 
 
 def _nest_sections(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A caller's dictionary as a YAML file would give it: with nested keys, and paths as text."""
+    """Expand the dotted keys of `settings` into nested dicts, and turn paths into strings."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, Mapping):
@@ -168,7 +168,7 @@ def _find_config(name: str, beside: Path) -> Path:
 
 
 def _read_config(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
-    """A file's settings with those that it inherits. `children` are the files that extend it."""
+    """Read a config file and the settings it inherits. `children` are the files that extend it."""
     if path.resolve() in children or len(children) > _DEEPEST:
         raise UserError(f"{path} extends itself. Remove one `extends:` to break the cycle.")
     settings = read_yaml(path)
@@ -181,7 +181,7 @@ def _read_config(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
 def _apply_extends(
     settings: dict[str, Any], folder: Path, children: tuple[Path, ...]
 ) -> dict[str, Any]:
-    """The settings on top of those of the config that they extend."""
+    """Return `settings` merged over the settings of the config that their `extends` key names."""
     parent = settings.pop("extends", None)
     if parent is None:
         return settings
@@ -191,7 +191,7 @@ def _apply_extends(
 
 
 def _anchor_paths(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """The settings with each path made absolute, if it leads to a file from `folder`."""
+    """Return `settings` with each relative path made absolute, if it exists under `folder`."""
     paths = {"data": [*SPLITS, "tokenizer"], "train": ["init", "vectors"], "distill": ["teacher"]}
     return settings | {
         name: section | {key: _anchor(section[key], folder) for key in keys if key in section}
@@ -201,7 +201,7 @@ def _anchor_paths(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _anchor(corpus: Any, folder: Path) -> Any:
-    """Point a corpus at the files beside its config, where there are such files."""
+    """Return `corpus` with its relative paths made absolute, where they match files in `folder`."""
     if isinstance(corpus, list) and not _is_list_of_pairs(corpus):
         return [_anchor(part, folder) for part in corpus]
     if has_named_sets(corpus):
@@ -219,7 +219,7 @@ def _anchor(corpus: Any, folder: Path) -> Any:
 
 
 class _Loader(yaml.SafeLoader):
-    """A YAML loader that leaves scalars as text, or Norwegian (`no`) would become a boolean."""
+    """A YAML loader that keeps scalars as text, so that the language code `no` is not False."""
 
     yaml_implicit_resolvers: dict[Any, Any] = {}
 
@@ -229,7 +229,7 @@ class _Loader(yaml.SafeLoader):
         self._sizes: dict[yaml.Node | None, int] = {}
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
-        """Count nodes against the limits. An alias counts as everything that it stands for."""
+        """Parse a node, refusing YAML that is too deep or large. Aliases count at full size."""
         is_alias, before, mark = self.check_event(yaml.AliasEvent), self._values, self.get_mark()
         if (depth := self._depth) >= _DEEPEST:
             raise yaml.MarkedYAMLError(
@@ -280,7 +280,7 @@ def parse_yaml(text: str | bytes, where: str) -> Any:
 
 
 def _inherit(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
-    """Merge the settings. If the child changes the languages, inherited corpora follow them."""
+    """Merge `child` over `parent`, adapting inherited corpora if `child` changes the languages."""
     data, own = parent.get("data"), child.get("data")
     languages = {"source_lang", "target_lang", "directions"}
     if isinstance(data, dict) and isinstance(own, dict) and languages & own.keys():
@@ -297,10 +297,10 @@ def _inherit(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
 
 
 def _follow_languages(corpus: Any, old: list[Any], new: list[Any]) -> Any:
-    """Swap a corpus's two columns or files, if the `new` languages are the `old` ones swapped.
+    """Return `corpus` adapted to a change of languages from `old` to `new`.
 
-    Columns that are named for the old languages are replaced by the new languages. This is the only
-    place that swaps the sides of a corpus.
+    If the languages are swapped, so are its two columns or files. Columns named after the old
+    languages are renamed for the new ones. This is the only place that swaps a corpus's sides.
     """
     if old == new or not all(isinstance(language, str) for language in old + new):
         return corpus
@@ -320,7 +320,7 @@ def _follow_languages(corpus: Any, old: list[Any], new: list[Any]) -> Any:
 
 
 def _merge(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
-    """Sections merge key by key. A key's value, a corpus's mapping too, is replaced whole."""
+    """Merge `child` over `parent`, key by key within each section. Deeper values are not merged."""
     merged = parent | child
     for name, section in parent.items():
         if isinstance(section, dict) and isinstance(child.get(name), dict):
@@ -333,7 +333,7 @@ def _is_list_of_pairs(corpus: object) -> bool:
 
 
 def _write_listed_pairs(settings: dict[str, Any]) -> dict[str, Any]:
-    """The settings with each corpus that is given as a list of pairs replaced by two files."""
+    """Write each corpus given as a list of pairs to two files, and return settings naming them."""
     if not isinstance(data := settings.get("data"), dict):
         return settings
     corpora = {
@@ -368,7 +368,7 @@ def in_files(listed: Sequence[object], key: str) -> dict[str, str]:
 
 
 def _check_pair(pair: object, number: int, key: str) -> list[str]:
-    """Check that a pair is two strings, and return them with each on one line."""
+    """Check that `pair` is two strings, and return both with their whitespace normalized."""
     match pair:
         case [str(source), str(target)]:
             try:

@@ -2,7 +2,7 @@
 
 Runs and model folders record a plug-in's hash and keep a copy, but never run that copy by
 themselves. Code runs only through `Plugin.load`, from a path that the user has given. So a plug-in
-travels in the `ModelSpec`, and a config holds only its settings, as `plugin.NAME`.
+is passed in the `ModelSpec`, and a config holds only its settings, as `plugin.NAME`.
 """
 
 import contextlib
@@ -29,7 +29,7 @@ from t2t.runtime.files import fingerprint, is_path, locate
 
 COPY_FILE = "plugin.py"
 LAYERS = "feed_forward", "norm", "encoder_layer", "decoder_layer"
-"""The parts that are Flax modules, and so may have weights of their own."""
+"""The parts that a plug-in defines as Flax modules, which may have weights of their own."""
 MODEL_PARTS = "attention", "positions", *LAYERS
 PARTS = {
     "attention": "(queries, keys, values, mask, **options)",
@@ -65,7 +65,7 @@ class PluginRecord(BaseConfig):
         return self.defines_any(*MODEL_PARTS)
 
     def is_same_as(self, other: "PluginRecord | None") -> bool:
-        """Whether the code and the settings are the same. The file may have another name."""
+        """Return whether `other` has the same code and settings. Its file name may differ."""
         return other is not None and (self.sha256, self.settings) == (other.sha256, other.settings)
 
     def defines_any(self, *parts: str) -> bool:
@@ -80,22 +80,22 @@ class Plugin:
     source: bytes
     record: PluginRecord
     parts: Mapping[str, Any]
-    """The functions and classes that it defines, under their names in `PARTS`."""
+    """The functions and classes that the plug-in defines, under their names in `PARTS`."""
 
     @classmethod
     def load(cls, named: "PluginLike", settings: Mapping[str, Any] | None = None) -> "Plugin":
-        """Run a plug-in's file with these values of its settings."""
+        """Run the plug-in file `named` with the values in `settings`, and return the `Plugin`."""
         return _run_source(
             *read_source(named), json.dumps(settings or {}, sort_keys=True, default=str)
         )
 
     def only(self, part: str) -> Self:
-        """This plug-in with one part alone, to find out which part is at fault."""
+        """Return a copy of this plug-in that defines only `part`, to find which part is faulty."""
         record = self.record.model_copy(update={"defines": (part,)})
         return type(self)(self.path, self.source, record, {part: self.parts[part]})
 
     def fault(self, part: str, problem: str) -> UserError:
-        """An error that points at the line which defines `part`."""
+        """Build an error that states `problem`, with the plug-in's line that defines `part`."""
         defined = inspect.unwrap(getattr(self.parts[part], "func", self.parts[part]))
         methods = [getattr(defined, "__call__", None), getattr(defined, "__init__", None)]  # noqa: B004
         codes = (getattr(inspect.unwrap(f), "__code__", None) for f in (defined, *methods) if f)
@@ -110,9 +110,9 @@ class Plugin:
         return UserError(f"{self.path}{f', line {lines[0]}' if lines else ''}: {part} {problem}")
 
     def blamed(self, part: str | None = None) -> contextlib.AbstractContextManager[None]:
-        """Report an exception in the plug-in's code with its file and line.
+        """Return a context that turns the plug-in's exceptions into errors with a file and line.
 
-        With a `part`, any other exception counts as that part's fault too.
+        If `part` is given, exceptions raised outside the plug-in's file are blamed on that part.
         """
         return _locate_errors(self.path, self.source, self if part else None, part)
 
@@ -121,7 +121,7 @@ class Plugin:
 
 
 class PluginSource(NamedTuple):
-    """A plug-in's file as it was read. The file may be edited while a run or a sweep goes on."""
+    """A snapshot of a plug-in's file, because the file may be edited during a run or a sweep."""
 
     path: Path
     source: bytes
@@ -131,7 +131,7 @@ PluginLike = str | os.PathLike[str] | PluginSource | Plugin
 
 
 def named_plugins(plugins: PluginLike | Sequence[PluginLike] | None) -> list[PluginLike]:
-    """The plug-ins of an argument that takes none, one or several, as a list."""
+    """Return `plugins` as a list, whether it is None, one plug-in or a sequence of them."""
     if isinstance(plugins, Sequence) and not isinstance(plugins, str | PluginSource):
         return list(plugins)
     return [plugins] if plugins else []
@@ -150,16 +150,17 @@ def read_source(named: PluginLike) -> PluginSource:
 
 
 def hash_of(named: PluginLike) -> str:
-    """The SHA-256 of a plug-in's source, by which a stored model knows its plug-in."""
+    """Return the SHA-256 of a plug-in's source, which identifies the plug-in that a model needs."""
     return hashlib.sha256(read_source(named)[1]).hexdigest()
 
 
 def plugin_for(
     record: PluginRecord | None, named: PluginLike | None, model: object
 ) -> Plugin | None:
-    """Run the plug-in that a stored `model` needs, which must be the one that the user `named`.
+    """Load the plug-in `named`, after checking it against the `record` of a stored `model`.
 
-    A `Plugin` that is loaded already may be another model's, so a model without one ignores it.
+    Returns None if the model needs no plug-in. Such a model refuses a file that would change its
+    layers, but ignores a `Plugin` that is loaded already, which may be meant for another model.
     """
     if record is None:
         is_new = named is not None and not isinstance(named, Plugin)
@@ -174,7 +175,7 @@ def plugin_for(
 
 
 def check_named(record: PluginRecord, named: PluginLike | None, model: object) -> None:
-    """Refuse a plug-in that is missing or is not the recorded one, before any of it runs."""
+    """Check that the user has `named` the plug-in in `record`, without running any of its code."""
     copy = f"{locate(str(model)) / COPY_FILE}"
     if named is None:
         raise UserError(
@@ -257,7 +258,7 @@ def plugin_settings(**defaults: Any) -> SimpleNamespace:
 
 @contextlib.contextmanager
 def _offer_settings(given: Mapping[str, Any], path: Path) -> Iterator[dict[str, Any]]:
-    """Pass `given` to the plug-in that runs in this context, and yield the settings it declares."""
+    """Make `plugin_settings` read its values from `given`, and yield the settings it declares."""
     declared: dict[str, Any] = {}
     token = _RUNNING_SETTINGS.set((given, declared))
     try:
@@ -270,7 +271,7 @@ def _offer_settings(given: Mapping[str, Any], path: Path) -> Iterator[dict[str, 
 
 
 def _convert_setting(name: str, value: Any, default: Any) -> Any:
-    """A setting's value, converted to the type of its default."""
+    """Convert the `value` of the plug-in setting `name` to the type of its `default`."""
     is_list = isinstance(default, list | tuple) and bool(default)
     scalar = type(default[0] if is_list else default)
     if scalar not in _SCALARS:

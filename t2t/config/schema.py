@@ -105,13 +105,13 @@ _ADVICE_BY_KEY = {name: advice for names, advice in _ADVICE.items() for name in 
 
 class Config(BaseConfig):
     format_version: Literal[1] = 1
-    """Written into a run's `config.yaml`. Your own files need not give it."""
+    """The format version. t2t writes it to a run's `config.yaml`; your files may omit it."""
     name: Annotated[str, Field(pattern=r"^[^/]+$"), Role.INCIDENTAL] = "run"
-    """The default run folder is `runs/<name>`. A file that gives none is named after itself."""
+    """The run's name, by default the config file's. The default run folder is `runs/<name>`."""
     task: TaskName = "translation"
-    """What the model learns: `translation`; any other `text` for a text, scored by ROUGE;
-    `classification` or `parsing`; or text for a media file,
-    scored by word error rate (`transcription`) or by BLEU (`captioning`)."""
+    """What the model learns: `translation`; `text`, which is any other text-to-text task and is
+    scored by ROUGE; `classification`; `parsing`; or the text for a media file, which is scored by
+    word error rate (`transcription`) or by BLEU (`captioning`)."""
     media: MediaConfig = MediaConfig()  # Before `data`, whose validator needs it.
     data: DataConfig
     model: ModelConfig = ModelConfig()
@@ -123,7 +123,7 @@ class Config(BaseConfig):
     """The settings that a plug-in declares for itself, as `plugin.NAME`. A config loads no code."""
 
     def __repr__(self) -> str:
-        """The keys that differ from the paper's defaults, as a config file would give them."""
+        """Return YAML with the keys whose values differ from the paper's defaults."""
         settings = self.model_dump(mode="json", exclude_defaults=True)
         return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).rstrip()
 
@@ -255,13 +255,13 @@ KEYS = [
 
 
 def is_key(key: str) -> bool:
-    """Whether a dotted key can be set. A plug-in checks the names of its own settings."""
+    """Return whether `key` is a config key. Any `plugin.NAME` passes: the plug-in checks those."""
     section, _, name = key.partition(".")
     return key in KEYS or (section == "plugin" and name.isidentifier())
 
 
 def role_of(key: str) -> Role:
-    """The role of a dotted key, such as "train.steps"."""
+    """Return the `Role` of a key such as "train.steps", which says when the key may change."""
     name, _, field = key.rpartition(".")
     section = SECTIONS[name] if name else Config
     roles = [note for note in section.model_fields[field].metadata if isinstance(note, Role)]
@@ -269,18 +269,18 @@ def role_of(key: str) -> Role:
 
 
 def settings_of(config: Config) -> dict[str, Any]:
-    """The value of every dotted key."""
+    """Return the config's values in a flat dictionary, under dotted keys such as "train.steps"."""
     return {key: attrgetter(key)(config) for key in KEYS}
 
 
 def differences(one: Config, other: Config) -> dict[str, tuple[object, object]]:
-    """The dotted keys on which two configs disagree, with both values."""
+    """Return the dotted keys on which two configs disagree, each with both of its values."""
     old, new = settings_of(one), settings_of(other)
     return {key: (old[key], new[key]) for key in KEYS if old[key] != new[key]}
 
 
 def changed_settings(before: Config, after: Config) -> list[str]:
-    """The keys whose values differ, other than in how they spell a split of WMT14."""
+    """List the keys whose values differ. A WMT14 split's short and full names count as equal."""
     changes = differences(before, after).items()
     return [key for key, (a, b) in changes if (short_name(a) or a) != (short_name(b) or b)]
 
@@ -296,7 +296,7 @@ def check_format_version(stored: object, newest: int, where: str) -> None:
 
 
 def validate(kind: type[S], settings: object, where: str) -> S:
-    """Validate `settings` as a `kind`. The error has one line for each wrong key."""
+    """Validate `settings` as the pydantic model `kind`. The error has a line for each wrong key."""
     if field := kind.model_fields.get("format_version"):
         check_format_version(settings, max(get_args(field.annotation)), where)
     try:
@@ -307,7 +307,7 @@ def validate(kind: type[S], settings: object, where: str) -> S:
 
 
 def unknown_key(key: str) -> str:
-    """The message for a key that does not exist. It suggests the nearest key of any section."""
+    """Return the error message for an unknown config key, with advice or the nearest known key."""
     advice = _ADVICE_BY_KEY.get(key.split(".")[-1].replace("-", "_").lower())
     if advice and (not key.startswith("decode.") or "decode." in advice):
         return f"{key} is not a known key. {advice}"

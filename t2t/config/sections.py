@@ -40,11 +40,11 @@ class Role(Enum):
     STRUCTURE = "never"
     """The key defines the model or its data, so only a new run may have another value."""
     REGULARIZER = "in a fork or fine-tuning"
-    """The key belongs to the model, but the same weights fit any value of it."""
+    """The key is a model setting, such as dropout, that can change without changing any shape."""
     RECIPE = "in a fork"
-    """The key decides what the run learns."""
+    """The key affects what the run learns, so a fork may change it, but a resumed run may not."""
     CONTENT = "if the content stays"
-    """The key names files or a model, which are compared by their content and so may move."""
+    """The key names files or a model. The path may change as long as the content is the same."""
     ADJUSTABLE = "on resume"
     """The key decides how long a run goes on, what is kept of it, or how its model is used."""
     INCIDENTAL = "freely"
@@ -87,7 +87,7 @@ class BaseConfig(BaseModel):
 
 
 class ModelConfig(BaseConfig):
-    """A config's `model` section, whose keys are its arguments. The defaults are `base`'s."""
+    """A config's `model` section: the architecture. The defaults are the paper's base model."""
 
     encoder_layers: PositiveInt = 6
     """The number of layers in the encoder: the paper's N."""
@@ -100,30 +100,30 @@ class ModelConfig(BaseConfig):
     heads: PositiveInt = 8
     """The number of attention heads: the paper's h."""
     kv_heads: PositiveInt | None = None
-    """Fewer heads for keys and values, each shared by a group of heads. `null` is `heads`."""
+    """The number of key and value heads, each shared by some query heads. `null` means `heads`."""
     share_layers: bool = False
-    """All layers of the encoder have the same weights, and so do all of the decoder."""
+    """Share one set of weights among all encoder layers, and another among all decoder layers."""
     d_k: PositiveInt | None = None
     """The width of a head's queries and keys. `null` is `d_model / heads`."""
     d_v: PositiveInt | None = None
     """The width of a head's values. `null` is `d_model / heads`."""
     attention: Literal["full", "local", "sparse", "linear"] = "full"
-    """The kind of self-attention: `full`; within a `local` window; `sparse`, which adds global
-    tokens to that; or `linear`."""
+    """The kind of self-attention: `full`; `local`, which sees a window; `sparse`, which sees a
+    window and global tokens; or `linear`."""
     window: PositiveInt = 64
     """How far `local` and `sparse` attention see in each direction: in tokens, or in patches."""
     global_tokens: PositiveInt = 16
-    """In `sparse` attention, this many tokens at the start attend to, and are seen by, all."""
+    """In `sparse` attention, the number of leading tokens that see, and are seen by, all tokens."""
     dropout: Annotated[Rate, Role.REGULARIZER] = 0.1
     """Dropout on the embeddings and on every sub-layer's output."""
     attention_dropout: Annotated[Rate, Role.REGULARIZER] = 0.0
     """Dropout on attention weights."""
     activation_dropout: Annotated[Rate, Role.REGULARIZER] = 0.0
-    """Dropout after the activation."""
+    """Dropout after the activation function of the feed-forward networks."""
     activation: Literal["relu", "gelu", "gelu_tanh", "swish"] = "relu"
-    """In the feed-forward networks: `relu`, `gelu`, its approximation `gelu_tanh`, or `swish`."""
+    """The feed-forward activation: `relu`, `gelu`, its approximation `gelu_tanh`, or `swish`."""
     gated: bool = False
-    """Multiply the activation by a second projection of the input."""
+    """Gate the feed-forward layers: multiply the activation by a second projection of the input."""
     bias: bool = True
     """Whether the projections of attention and of the feed-forward networks add a bias."""
     norm: Literal["post", "pre"] = "post"
@@ -133,10 +133,10 @@ class ModelConfig(BaseConfig):
     norm_epsilon: PositiveFloat = 1e-6
     """Added to the variance in layer norm."""
     positions: Literal["sinusoidal", "learned", "relative", "fairseq"] = "sinusoidal"
-    """`sinusoidal`; `learned`; `relative`, a learned bias on attention for each distance; or
-    `fairseq`, that toolkit's form of the sinusoids, which M2M-100 and NLLB have."""
+    """The positional encoding: `sinusoidal`; `learned`; `relative`, a learned attention bias for
+    each distance; or `fairseq`, that toolkit's form of the sinusoids, as in M2M-100 and NLLB."""
     separate_positions: bool = False
-    """With `learned` positions, the encoder has a table of its own."""
+    """With `learned` positions, give the encoder and the decoder separate position tables."""
     embedding_norm: bool = False
     """A layer norm follows the sum of the embeddings and the positions, as in BART."""
     relative_buckets: Annotated[int, Field(ge=4)] = 32
@@ -144,12 +144,12 @@ class ModelConfig(BaseConfig):
     relative_distance: PositiveInt = 128
     """With `relative` positions, all distances from this one on share the last bucket."""
     max_positions: Annotated[int, Field(ge=3)] = 512
-    """The rows of a learned table of positions. Sinusoids have no limit."""
+    """The number of positions in the table of `learned` positions. Sinusoids have no limit."""
     next_word: bool = False
-    """In parsing, the decoder's input also gets the encoder's vector of the word to come."""
+    """In parsing, add the encoder's vector for the next source word to the decoder's input."""
     embeddings: Literal["shared", "target", "inputs", "separate"] = "shared"
-    """Which tables are tied: all three (`shared`), the target's and the output's (`target`), the
-    source's and the target's (`inputs`), or none (`separate`)."""
+    """Which of the source, target and output embeddings are tied: all three (`shared`), target and
+    output (`target`), source and target (`inputs`), or none (`separate`)."""
     scale_embeddings: bool = True
     """Multiply the embeddings by the square root of `d_model`."""
     scale_logits: bool = False
@@ -206,14 +206,14 @@ class TrainConfig(BaseConfig):
 
     usual_role = Role.RECIPE
     init: Name | None = None
-    """A run, model folder or Hugging Face name to fine-tune, with its shape and vocabulary."""
+    """A run, model folder or Hugging Face model to fine-tune. It sets the shape and vocabulary."""
     new_vocabulary: bool = False
-    """With `init`, learn the vocabulary from this corpus, for text unlike the model's own."""
+    """With `init`, learn a new vocabulary, for a corpus unlike the text that the model knows."""
     trim_vocabulary: bool = False
     """With an imported `init`, keep only the subwords that this corpus uses, and every character.
     """
     vectors: Name | None = None
-    """A file in GloVe's text format, from which the embeddings start. It may be a glob."""
+    """A file or glob of word vectors in GloVe's text format, which initialize the embeddings."""
     freeze_embeddings: Annotated[bool, Role.STRUCTURE] = False
     """Do not train the source's embedding table, even where `model.embeddings` ties it to others.
     """
@@ -223,7 +223,7 @@ class TrainConfig(BaseConfig):
     """The average number of source tokens, and of target tokens, in one update over all devices.
     Padding does not count."""
     batching: Literal["buckets", "packed"] = "buckets"
-    """Pairs of similar length together (`buckets`), or several pairs to a row (`packed`)."""
+    """How batches are formed: from pairs of similar length (`buckets`), or as `packed` rows."""
     micro_batch_tokens: Annotated[PositiveInt | None, Role.INCIDENTAL] = None
     """The most source or target tokens, padding included, that a device takes at once. Gradients
     are accumulated over such micro-batches. `null` chooses a size from the device's memory."""
@@ -232,9 +232,10 @@ class TrainConfig(BaseConfig):
     lr_scale: PositiveFloat = 1.0
     """Multiplies the learning rate, whose peak is `lr_scale / sqrt(d_model * warmup_steps)`."""
     decay: Literal["inverse_sqrt", "linear"] = "inverse_sqrt"
-    """After warm-up: `inverse_sqrt` is equation 3; `linear` holds the peak, then falls to zero."""
+    """The learning rate's decay after warm-up: `inverse_sqrt` is equation 3, and `linear` holds the
+    peak rate and then falls to zero."""
     decay_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """The last part of `steps` over which `linear` falls. It never starts within the warm-up."""
+    """The final fraction of `steps` in which `linear` decay happens. It never overlaps warm-up."""
     optimizer: Literal["adam", "muon"] = "adam"
     """`adam`, or `muon`, which makes the updates of the layers' matrices orthogonal."""
     beta1: Rate = 0.9
@@ -246,12 +247,12 @@ class TrainConfig(BaseConfig):
     weight_decay: NonNegativeFloat = 0.0
     """Decoupled weight decay (AdamW), on matrices but not on biases or norms."""
     clip_norm: PositiveFloat | None = None
-    """Gradients of a larger global norm are scaled down to it."""
+    """Gradient clipping: a gradient whose global norm exceeds this value is scaled down to it."""
     label_smoothing: Rate = 0.1
     """Label smoothing: the probability that is spread over the wrong tokens."""
     r_drop: NonNegativeFloat = 0.0
-    """Above 0, each pair is run with two dropout masks, and their disagreement joins the loss with
-    this weight. A step takes twice as long."""
+    """The weight of R-Drop. Above 0, each pair is run with two dropout masks, and the divergence of
+    the two predictions is added to the loss. A step then takes twice as long."""
     checkpoint_every: Annotated[PositiveInt, Role.ADJUSTABLE] = 1500
     """Steps between checkpoints. The last step is saved too."""
     average_last: Annotated[PositiveInt, Role.ADJUSTABLE] = 5
@@ -278,8 +279,8 @@ class TrainConfig(BaseConfig):
     seed: Seed = 0
     """Decides the initial weights, the order of the data, and dropout."""
     devices: Annotated[PositiveInt | None, Role.INCIDENTAL] = None
-    """The number of devices, over all hosts. `null` is every accelerator, or on a CPU one simulated
-    device a core, up to eight a host."""
+    """The number of devices, over all hosts. `null` uses every accelerator. On a CPU it simulates
+    one device for each core, up to eight on each host."""
     precision: Precision = "auto"
     """The type of training's products and activations: `bf16`, `fp32`, or `auto`, which is bf16 on
     accelerators that have it. Parameters, Adam's state, statistics and sums are always fp32."""
@@ -289,7 +290,7 @@ class TrainConfig(BaseConfig):
     shard: Annotated[bool, Role.INCIDENTAL] = False
     """FSDP: each device holds only its share of the parameters, gradients and Adam's state."""
     fused_attention: Annotated[bool, Role.INCIDENTAL] = True
-    """Use the device's attention kernel where it is faster. `false` is equation 1 as written."""
+    """Use the device's fused attention kernel where it is faster. `false` uses plain attention."""
     profile: Annotated[bool, Role.INCIDENTAL] = False
     """Write a trace of five steps, soon after the start, to the run's `profile/`."""
 
@@ -301,7 +302,7 @@ class AdaptConfig(BaseConfig):
     """Which weights are trained when fine-tuning: all (`full`); new `adapters` or `lora` matrices,
     with the norms and a classifier's head; or that `head` alone."""
     width: PositiveInt = 16
-    """M: the width of an adapter's bottleneck, or LoRA's rank."""
+    """The width of an adapter's bottleneck, or LoRA's rank."""
 
     @property
     def freezes(self) -> bool:
@@ -313,7 +314,7 @@ class DistillConfig(BaseConfig):
 
     usual_role = Role.RECIPE
     teacher: Annotated[Name | None, Role.CONTENT] = None
-    """A run, model folder or Hugging Face name to learn from."""
+    """The teacher for distillation: a run, a model folder or a Hugging Face name."""
     method: Literal["distributions", "translations", "both"] = "distributions"
     """Whether the student learns the teacher's `distributions` over each token, its `translations`
     in place of the corpus's, or `both`."""
@@ -338,9 +339,9 @@ class DecodeConfig(BaseConfig):
     alpha: NonNegativeFloat = 0.6
     """The exponent of the length penalty. More favours longer output."""
     length_penalty: Literal["paper", "power"] = "paper"
-    """A log-probability is divided by `((5 + length) / 6) ^ alpha` as in the `paper`, or by the
-    `power` `length ^ alpha` as in transformers, whose rules for ending and stopping then hold
-    too."""
+    """The length penalty that divides a log-probability: `((5 + length) / 6) ^ alpha` for `paper`,
+    or `length ^ alpha` for `power`. `power` also follows the transformers library's rules for
+    ending hypotheses and stopping the search."""
     early_stopping: bool = False
     """Stop the search once `beam` hypotheses have ended, though a better one could still come.
     """
@@ -385,12 +386,12 @@ class MediaConfig(BaseConfig):
     mel_bins: Annotated[int, Field(ge=4, le=256)] = 80
     """The number of mel bands in a frame of audio. Frames are 25 ms long and 10 ms apart."""
     subsampling: PositiveInt = 4
-    """The frames of audio that make one position."""
+    """The number of audio frames that are joined into one encoder position."""
     front_end: Literal["projection", "whisper"] = "projection"
     """How audio reaches the encoder: by a `projection` of each position's frames, or as in
     `whisper`, with its own features, two convolutions and windows of a fixed length."""
     window: PositiveInt = 1500
-    """With Whisper's front end, the positions of a window. 1,500 are 30 seconds."""
+    """With Whisper's front end, the encoder positions in an audio window. 1,500 are 30 seconds."""
     language: Annotated[str | None, Role.RECIPE] = None
     """The language that is spoken, for fine-tuning a Whisper that knows several."""
     frequency_mask: Annotated[NonNegativeInt, Role.REGULARIZER] = 27

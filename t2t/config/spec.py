@@ -15,16 +15,16 @@ from t2t.config.sections import AdaptConfig, MediaConfig, ModelConfig
 
 @runtime_checkable
 class OutputConstraint(Protocol):
-    """A task's rule for what a search may write. Its arrays are JAX's, or in a test NumPy's."""
+    """A task's rule for which tokens a search may output. Arrays are JAX's, or NumPy's in tests."""
 
     def longest_output(self, source_length: int) -> int:
-        """The usual limit of an output's tokens, to which `decode.extra_length` is added."""
+        """Return the limit on an output's tokens, before `decode.extra_length` is added."""
 
     def start(self, tokens: Any, is_real: Any, limits: Any) -> tuple[Any, ...]:
-        """What the rule needs to know of each source, as arrays with a row for each sentence."""
+        """Return the facts about each source that `banned` takes, as arrays with a row each."""
 
     def banned(self, history: Any, position: Any, *facts: Any, vocab_size: int, end_id: int) -> Any:
-        """[sentences, beams, vocabulary]: the tokens that may not come next."""
+        """Return a mask [sentences, beams, vocabulary] of the tokens that may not come next."""
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,13 @@ class InputLayer:
         return not self.table_rows and not self.features
 
     def zeros(self, *shape: int) -> np.ndarray:
-        """The values of a source of that shape which holds only padding."""
+        """Return an all-padding source array of `shape`, with a last axis of features for media."""
         if self.media:
             return np.zeros((*shape, self.features), self.media.dtype)
         return np.zeros(shape, np.int32)
 
     def synthetic(self, tokens: np.ndarray) -> np.ndarray:
-        """A source as long as `tokens`, for timing the model."""
+        """Return a dummy source for timing: `tokens` for text, or a zero vector each for media."""
         return self.zeros(len(tokens)) if self.features else tokens
 
 
@@ -68,7 +68,7 @@ class OutputLayer:
         return len(self.labels)
 
     def target_length(self, source_length: int) -> int:
-        """The length to assume for a target, in estimates and timings."""
+        """Return the target length to assume for `source_length`, in cost estimates and timings."""
         return 1 if self.labels else source_length
 
     def longest_output(self, source_length: int) -> int:
@@ -77,16 +77,16 @@ class OutputLayer:
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """What a model is, for building it, sizing it and decoding with it.
+    """A model's description without its weights, used to build it, size it and decode with it.
 
     A spec is hashable, so a compiled function takes it as a constant, and the weights as arguments.
-    int8 is no part of it, as that changes only how weights are stored.
+    A spec does not record int8 quantization, which changes only how weights are stored.
     """
 
     config: ModelConfig
     vocab_size: int
     dtype: Any = np.float32
-    """The type of the products and activations. Parameters are always fp32."""
+    """The dtype of matrix products and activations. Parameters are always fp32."""
     start_id: int | None = None
     """The token from which the decoder starts. In the paper it starts from a zero vector."""
     input_only_id: int | None = None
@@ -100,9 +100,9 @@ class ModelSpec:
 
     @classmethod
     def of(cls, config: Config, vocab_size: int | None = None) -> Self:
-        """The config's model with the paper's input and output layers.
+        """Return the spec of the config's model, with the paper's input and output layers.
 
-        `t2t.tasks.registry.spec_of` gives it those of its task.
+        Use `t2t.tasks.registry.spec_of` to get the input and output layers of the config's task.
         """
         return cls(
             config.model,
@@ -112,7 +112,7 @@ class ModelSpec:
         )
 
     def plugged(self, *parts: str) -> bool:
-        """Whether a plug-in replaces any of those parts."""
+        """Return whether a plug-in replaces any of `parts`, such as "attention" or "norm"."""
         return self.plugin is not None and self.plugin.record.defines_any(*parts)
 
     @property

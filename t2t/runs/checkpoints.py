@@ -27,13 +27,13 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 State = tuple[Parameters, PyTree]
-"""The parameters and the optimizer's state. Of a built-in optimizer only the moments are stored,
-and the state of a plug-in's optimizer is a flat dictionary."""
+"""The parameters and the optimizer's state. Checkpoints store only the moments of a built-in
+optimizer. A plug-in optimizer's state is a flat dictionary, and is stored whole."""
 _ITEMS = "parameters", "optimizer"
 _DAMAGED = "damaged.json"
-_FORMAT_VERSION = 1  # Of a manifest.
-# The optimizer's state is twice the size of the model, so only some checkpoints keep it: the newest
-# ones, and the first of each of the last two stretches of ten, to fork from after divergence.
+_FORMAT_VERSION = 1  # The format of a checkpoint's manifest.json.
+# The optimizer's state is twice the model's size, so only some checkpoints keep it: the newest two,
+# and the first in each of the last two groups of ten, to fork from after divergence.
 _NEWEST, _STRETCH, _STRETCHES = 2, 10, 2
 
 
@@ -53,11 +53,11 @@ class Manifest(TypedDict):
 
 
 class CorruptCheckpointError(UserError):
-    """A checkpoint that was saved completely cannot be read."""
+    """Raised when a checkpoint cannot be read, although its save had completed."""
 
 
 class Checkpoints:
-    """A folder for each step, with Orbax items for the parameters and the optimizer's state.
+    """Saves and reads a run's checkpoints: a folder per step, with parameters and optimizer state.
 
     A checkpoint is complete once its manifest exists. One host writes it, from host memory. So a
     save needs no barrier, cannot half-succeed on several hosts, and opens on any devices. The price
@@ -74,7 +74,7 @@ class Checkpoints:
         return _steps_of(path.parent for path in self.folder.glob(f"*/{MANIFEST}"))
 
     def manifests(self) -> dict[int, Manifest]:
-        """Each checkpoint's manifest by its step, without any that are damaged."""
+        """Return each checkpoint's manifest by its step, leaving out damaged manifests."""
         by_step = {}
         for step in self.steps():
             with contextlib.suppress(CorruptCheckpointError):
@@ -95,7 +95,7 @@ class Checkpoints:
         return cast(Manifest, migrate.upgrade_manifest(stored))
 
     def resumable(self) -> list[int]:
-        """The steps whose manifests say that their checkpoints include the optimizer's state."""
+        """Return the steps whose checkpoints still have the optimizer state, and so can resume."""
         parameters_only = [
             step
             for step, manifest in self.manifests().items()
@@ -104,9 +104,9 @@ class Checkpoints:
         return [step for step in self.steps() if step not in parameters_only]
 
     def last(self, count: int, final_step: int) -> list[int]:
-        """The last `count` steps to average.
+        """Return the steps of the last `count` checkpoints to average.
 
-        They are scheduled checkpoints and the run's last, but none that an interruption saved.
+        Scheduled checkpoints and `final_step` count, but checkpoints saved on interruption do not.
         """
         return [
             step
@@ -133,7 +133,7 @@ class Checkpoints:
         )
 
     def restore(self, step: int, like: State) -> State:
-        """The state of a checkpoint. `like` gives its structure."""
+        """Read the parameters and optimizer state saved at `step`, as a pytree matching `like`."""
         import optax
 
         parameters, optimizer_state = like
@@ -169,13 +169,13 @@ class Checkpoints:
         return used, mean
 
     def mark_corrupt(self, step: int) -> None:
-        """Stop counting a step as a checkpoint. Its files stay until the run saves it again."""
+        """Mark the checkpoint of `step` as damaged. Its files stay until `step` is saved again."""
         folder = self.folder / str(step)
         write_bytes(folder / _DAMAGED, (folder / MANIFEST).read_bytes())
         (folder / MANIFEST).unlink()
 
     def remove(self, step: int) -> None:
-        """Delete what a save wrote for that step. Files that the user has put there stay."""
+        """Delete the checkpoint of `step`, but keep any files that the user put in its folder."""
         folder = self.folder / str(step)
         for name in MANIFEST, _DAMAGED:
             (folder / name).unlink(missing_ok=True)
@@ -189,7 +189,7 @@ class Checkpoints:
                 folder.rmdir()
 
     def remove_partial(self) -> None:
-        """Remove what a killed process left of saves and removals."""
+        """Delete the files left by a process killed while saving or deleting a checkpoint."""
         manifests, complete = self.manifests(), self.steps()
         for step in _steps_of(self.folder.glob("*")):
             if step in manifests and "optimizer" not in manifests[step]["items"]:
@@ -249,7 +249,7 @@ def _checksum(tree: PyTree) -> int:
 
 
 def _make_checkpointer() -> "ocp.Checkpointer":
-    """An Orbax checkpointer that does not wait for the other hosts, as the default one would."""
+    """Return an Orbax checkpointer that, unlike the default, does not wait for the other hosts."""
     import orbax.checkpoint as ocp
 
     process.keep_from_tensorflow()
@@ -265,9 +265,9 @@ def _make_checkpointer() -> "ocp.Checkpointer":
 def retention_policy(
     scheduled: Mapping[int, bool], train: TrainConfig
 ) -> tuple[set[int], set[int]]:
-    """The steps to keep with their optimizer state, and those to keep only for averaging.
+    """Return the steps to keep with their optimizer state, and those to keep only for averaging.
 
-    `scheduled` has each checkpoint's step, and is False for one that an interruption saved.
+    `scheduled` maps each checkpoint's step to False if an interruption saved it, and else to True.
     """
     steps = sorted(scheduled)
     regular = [step for step in steps if scheduled[step]]
@@ -277,9 +277,10 @@ def retention_policy(
 
 
 def delete_old_checkpoints(checkpoints: Checkpoints, train: TrainConfig, good_step: int) -> None:
-    """Delete or shrink the checkpoints that the run no longer needs.
+    """Delete the checkpoints that the run no longer needs, or drop only their optimizer state.
 
-    The newest one up to `good_step`, the last step before any sign of divergence, stays whole.
+    `good_step` is the last step before any sign of divergence. The newest checkpoint up to that
+    step keeps its optimizer state.
     """
     manifests = checkpoints.manifests()
     resumable, parameters_only = retention_policy(
@@ -311,10 +312,10 @@ def delete_old_checkpoints(checkpoints: Checkpoints, train: TrainConfig, good_st
 
 
 def disk_needed(parameter_count: int, train: TrainConfig) -> int:
-    """The run's peak disk use in bytes: just after a save, plus room for the finished model."""
+    """Return the run's peak disk use in bytes: checkpoints after a save, plus the final model."""
     saves = -(-train.steps // train.checkpoint_every)
-    # Interruptions may add the newest checkpoints. The 2 are one that is being written, and the
-    # last one from before any divergence.
+    # Interruptions may add `_NEWEST` checkpoints. The 2 counts the checkpoint that is being
+    # written, and the last checkpoint from before any divergence.
     resumable = min(saves + _NEWEST, _NEWEST + 2 + _STRETCHES)
     parameters_only = min(saves, train.average_last) - 1 + 2 * (train.keep == "best")
     return 4 * parameter_count * (3 * resumable + parameters_only + 1)

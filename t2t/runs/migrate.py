@@ -44,7 +44,7 @@ _MOST_TRIALS = 100_000  # The choices of files that are compared with a run's di
 
 
 def upgrade_record(stored: Any) -> Any:
-    """The content of a `run.json` in format 2. `find_corpus_files` supplies its `files`."""
+    """Convert an old `run.json` to format 2. `find_corpus_files` fills in its `files` later."""
     if not isinstance(stored, dict) or "format_version" in stored:
         return stored
     only_subwords = {"tokenizer/subwords.model": stored.get("vocabulary_sha256")}
@@ -52,7 +52,7 @@ def upgrade_record(stored: Any) -> Any:
 
 
 def upgrade_config(config: Config) -> Config:
-    """A run's config, without the language check if the run began before that check existed."""
+    """Return a run's config, with `data.check_languages` off if the run predates that key."""
     if "check_languages" in config.data.model_fields_set:
         return config
     data = config.data.model_copy(update={"check_languages": False})
@@ -60,26 +60,26 @@ def upgrade_config(config: Config) -> Config:
 
 
 def upgrade_manifest(stored: dict[str, Any]) -> dict[str, Any]:
-    """A checkpoint's manifest with every key. A checksum that was never taken is None."""
+    """Fill in the keys that an old checkpoint's manifest lacks. Missing checksums become None."""
     checksums = {"parameters": None, "optimizer": None}
     return {"crc32": checksums, "metrics": {}, "for_forks": False} | stored
 
 
 def upgrade_log_line(line: dict[str, float]) -> dict[str, float]:
-    """A line of `metrics.jsonl` with each unsmoothed loss, of which only e^loss was logged."""
+    """Add `nll` and `valid_nll` to an old line of `metrics.jsonl`, from its logged perplexities."""
     prefixes = (prefix for prefix in ("", "valid_") if f"{prefix}perplexity" in line)
     return {f"{prefix}nll": math.log(line[f"{prefix}perplexity"]) for prefix in prefixes} | line
 
 
 def upgrade_sweep_result(stored: dict[str, Any]) -> dict[str, Any]:
-    """The result of a sweep's job, with None for a length ratio that was never measured."""
+    """Return a sweep job's stored result, with `length_ratio` set to None if it is missing."""
     return {"length_ratio": None} | stored
 
 
 def sweep_run_key(
     runs: Mapping[str, Path], key: str, old_key: str, is_same_run: Callable[[Path], bool]
 ) -> str:
-    """The hash that ends the name of a sweep's run: `old_key` if the run exists under that name.
+    """Return the hash in a sweep run's folder name: `old_key` if that run exists, or else `key`.
 
     Commit 058c8d5 left the validation settings out of the hash, even with `train.keep=best`.
     """
@@ -87,10 +87,10 @@ def sweep_run_key(
 
 
 def add_receipts(folder: Path, names: Iterable[str]) -> None:
-    """Let `outputs.check_folder` replace those files, if commit 058c8d5 wrote them as results.
+    """Mark the files `names` as t2t's own output, if commit 058c8d5 wrote them as results.
 
-    That release wrote no receipts, so its folders are recognized by how one of their files begins.
-    Call this only when about to write to the folder.
+    `outputs.check_folder` lets t2t replace only files with such a receipt. That commit wrote none,
+    so its folders are recognized by how one file begins. Call this only just before writing there.
     """
     if (folder / outputs.RECEIPTS).exists():
         return
@@ -105,10 +105,10 @@ def add_receipts(folder: Path, names: Iterable[str]) -> None:
 
 
 def copies_of_pairs(evaluation: Path, split: str) -> Iterator[tuple[list[Pair], str | None]]:
-    """Yield what may be a set's pairs, for a run of commit 058c8d5, which kept no copy of its own.
+    """Yield candidates for a validation or test set's pairs, for a run that stored no copy.
 
-    They come from the set's `evaluation` folder, with the digest of their corpus, and then from
-    each corpus of the cache that held pairs out for that split.
+    Runs of commit 058c8d5 stored none. The first candidate is from the set's `evaluation` folder,
+    with its corpus's digest. The rest are the pairs that cached corpora held out for `split`.
     """
     with contextlib.suppress(UserError, OSError, StopIteration):
         files = [next(evaluation.glob(f"{side}.*")) for side in ("source", "reference")]
@@ -120,11 +120,11 @@ def copies_of_pairs(evaluation: Path, split: str) -> Iterator[tuple[list[Pair], 
 
 
 def find_corpus_files(data: DataConfig, key: str, digest: str) -> list[CorpusFile]:
-    """The files that a run read for a split, in its order of sides and with its columns.
+    """Work out which files an old run read for the split `key`, and with which options.
 
     Before format 2 a run recorded only a `digest` of its files, their order and its options.
     Earlier readers chose other files than today's, so this tries the possible choices until one has
-    that digest. The list is empty if none has.
+    that digest. It returns an empty list if none has.
     """
     from t2t.data import corpora  # Opening a run for translation must not import the readers.
 
@@ -154,7 +154,7 @@ def find_corpus_files(data: DataConfig, key: str, digest: str) -> list[CorpusFil
 
 
 def _digest(parts: Iterable[CorpusFile], hash_file: Callable[[Path], str]) -> str:
-    """A split's digest as both releases computed it. It leaves out whatever a reader guessed."""
+    """Hash a split's files and options as old releases did, without options that were guessed."""
 
     def facts(part: CorpusFile) -> list[object]:
         options, weight = part.options, part.weight
@@ -166,10 +166,10 @@ def _digest(parts: Iterable[CorpusFile], hash_file: Callable[[Path], str]) -> st
 
 
 def _choices_of_files(name: Name, options: ReadOptions) -> list[list[CorpusFile]]:
-    """Each list of files that a release may have read for one name, beginning with today's.
+    """Return each list of files that a release may have read for the corpus `name`, today's first.
 
-    The name's columns or two files may have been swapped along with the languages, which earlier
-    releases did not do. And its options may have been added since, in place of a reader's guess.
+    The list also varies the options. Today's release swaps columns or files when the languages are
+    swapped, which earlier ones did not. And the user may have added options that were once guessed.
     """
     from t2t.data import corpora
 
@@ -191,7 +191,7 @@ def _choices_of_files(name: Name, options: ReadOptions) -> list[list[CorpusFile]
 
 
 def _groups_of_files(name: Name, options: ReadOptions) -> list[tuple[Path, ...]]:
-    """Every pair of files and every table that a name covers, whatever their content or split."""
+    """List all file pairs and table files of the corpus `name`, whatever their content or split."""
     from t2t.data import corpora, discovery, formats
 
     paths = (name.source, name.target) if isinstance(name, FilePair) else (corpora.path_of(name),)
@@ -207,9 +207,9 @@ def _groups_of_files(name: Name, options: ReadOptions) -> list[tuple[Path, ...]]
 
 
 def _selections(groups: list[tuple[Path, ...]]) -> Iterator[list[tuple[Path, ...]]]:
-    """Yield each subset of the groups, with its pairs of files in either order.
+    """Yield each subset of the file `groups`, with each pair of files in either order.
 
-    Among many files, those whose paths differ only in numbers are taken or left out together.
+    With over six groups, files whose paths differ only in numbers are taken or left out together.
     """
     shards = defaultdict(list)
     for files in sorted(groups):
@@ -223,10 +223,10 @@ def _selections(groups: list[tuple[Path, ...]]) -> Iterator[list[tuple[Path, ...
 
 
 def _with_old_guesses(part: CorpusFile) -> CorpusFile:
-    """A table with the columns and the delimiter that an earlier release guessed for it.
+    """Return the table file `part` with the columns and delimiter that an old release guessed.
 
-    No digest covers those. Today's readers refuse such a table, but the option that they suggest in
-    their error is the old guess.
+    The run's digest does not cover those guesses. Today's readers refuse an ambiguous table, but
+    the option that their error suggests is the old guess.
     """
     from t2t.data import formats
 

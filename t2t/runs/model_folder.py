@@ -44,7 +44,7 @@ _DTYPES = {name: np.dtype(dtype) for name, dtype in _TYPES.items()}
 
 
 class _StoredSide(BaseConfig):
-    """The `source` or `target` of `config.json`: its language, its tokenizer and its limit."""
+    """The `source` or `target` entry of `config.json`: language, tokenizer and maximum length."""
 
     language: str
     """Empty if the language is unknown, or is yet to be chosen from `languages`."""
@@ -75,7 +75,7 @@ INT8 = Transform(kind="int8")
 
 
 class Base(BaseConfig):
-    """The model that holds the tensors which an adapter's folder leaves out."""
+    """Names an adapter's base model, which holds the tensors that the adapter's folder omits."""
 
     name: str
     sha256: str
@@ -118,7 +118,7 @@ class ModelMetadata:
     """A T5's published search settings for prompts. Translation uses `decode`."""
 
     def with_plugin(self, named: PluginLike | None, model: object) -> Self:
-        """Run the plug-in that the user `named`, which must be the one that `model` needs."""
+        """Return this metadata with the plug-in `named` loaded, if it is the one `model` needs."""
         return replace(self, plugin=plugin_for(self.plugin_record, named, model))
 
     @property
@@ -135,7 +135,10 @@ class ModelMetadata:
         return fitted_to(plain, self.task.tokenizer)
 
     def for_prediction(self) -> Self:
-        """This model as `predict` uses it: with its published search settings, or else greedy."""
+        """Return the metadata that `predict` uses, which differs only for a T5 that takes prompts.
+
+        Such a model gets its published search settings for prompts, or else greedy search.
+        """
         if (task := self.task.for_prediction()) is self.task:
             return self
         decode = self.prompt_decode or DecodeConfig(beam=1)
@@ -144,7 +147,7 @@ class ModelMetadata:
 
     @classmethod
     def of(cls, config: Config, tokenizer: Tokenizer, plugin: Plugin | None = None) -> Self:
-        """The metadata of the model that a config trains."""
+        """Return the metadata of the model that `config` trains."""
         data = config.data
         languages = ("", "") if data.directions else data.languages
         task = task_named(config.task, tokenizer)(
@@ -264,7 +267,7 @@ def read_weights(folder: Path) -> dict[str, Any]:
 
 
 def averaged_steps(folder: Path) -> list[int]:
-    """The steps of the checkpoints that were averaged to make a model folder's weights."""
+    """Return the steps of the checkpoints that were averaged to make a model folder's weights."""
     with _report_damage(folder / WEIGHTS_FILE) as path:
         return [int(step) for step in _read_file_metadata(path).get("steps", "").split()]
 
@@ -290,7 +293,7 @@ def write_tokenizer(folder: Path, tokenizer: Tokenizer) -> None:
 
 
 def read_tokenizer(folder: Path, hashes: Mapping[str, str]) -> Tokenizer:
-    """Read the `tokenizer/` of a run or model folder, whose files must have these hashes."""
+    """Load the tokenizer of a run or model folder, and check its files against `hashes`."""
     files = {}
     for name in [
         listed for listed in TOKENIZER_FILES if f"{TOKENIZER_FOLDER}/{listed}" in hashes
@@ -306,7 +309,7 @@ def read_tokenizer(folder: Path, hashes: Mapping[str, str]) -> Tokenizer:
 
 
 def _read_file_metadata(path: Path) -> dict[str, str]:
-    """A safetensors file's metadata. A bad file raises `OSError` or `SafetensorError`."""
+    """Read a safetensors file's metadata. A bad file raises `OSError` or `SafetensorError`."""
     with safe_open(path, "numpy") as file:
         return file.metadata() or {}
 

@@ -44,9 +44,9 @@ _LIBRARIES = "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "sentencepiec
 
 
 def versions() -> dict[str, str]:
-    """The versions of Python, t2t and its libraries.
+    """Return the versions of Python, t2t and its libraries.
 
-    t2t's is `__version__`, because a checkout that is run in place has no package metadata.
+    t2t's version comes from `__version__`, because a checkout run in place has no package metadata.
     """
     ours = {"python": platform.python_version(), "t2t-jax": __version__}
     return ours | {name: version(name) for name in _LIBRARIES}
@@ -59,7 +59,7 @@ class _Stored(BaseModel):
 
 
 class Start(_Stored):
-    """One start of a run: its first, or a resumption. A field is None where it is not known."""
+    """The record of one launch of a run, whether fresh or resumed. Unknown fields are None."""
 
     time: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
     step: int
@@ -111,7 +111,7 @@ class RunRecord(_Stored):
     pairs: dict[str, str]
     """The hash of each validation and test set of which `corpora/` has a copy."""
     files: dict[str, RecordedCorpus]
-    """The files of each split that is the user's own. A resumed run reads these."""
+    """The files of each split that names the user's own files. A resumed run reads these again."""
     vocabulary_sha256: str
     vocabulary_files: dict[str, str]
     """The hash of each file in `tokenizer/`."""
@@ -129,7 +129,7 @@ class CorpusRecord(NamedTuple):
 
 
 class Run:
-    """The paths in a run folder, which need not exist yet, and the reading and writing of them."""
+    """Names, reads and writes the files of a run folder, which need not exist yet."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -146,12 +146,12 @@ class Run:
 
     @classmethod
     def of(cls, config: Config, folder: str | os.PathLike[str] | None) -> "Run":
-        """The run in `folder`, or by default in `runs/` under the config's name."""
+        """Return the run in `folder`, or by default in `runs/` under the config's name."""
         return cls(locate(folder) if folder else RUNS / config.name)
 
     @classmethod
     def latest(cls) -> "Run":
-        """The run under `runs/` that trained most recently."""
+        """Return the run under `runs/` that trained most recently."""
         logs = [log for log in RUNS.glob("*/metrics.jsonl") if cls(log.parent).exists]
         if not logs:
             raise UserError(f"There is no run in {RUNS}/.\nName a model, or `make train` first.")
@@ -185,14 +185,14 @@ class Run:
         return read_tokenizer(self.folder, self.record().vocabulary_files)
 
     def metadata(self, config: Config | None = None) -> ModelMetadata:
-        """The metadata of the run's model. It names any plug-in, but does not run its code."""
+        """Return the metadata of the run's model. Any plug-in is named, but its code is not run."""
         metadata = ModelMetadata.of(config or self.config(), self.tokenizer())
         if (plugin := self.record().plugin) and plugin.changes_model:
             return replace(metadata, plugin_record=plugin)
         return metadata
 
     def frozen_weights(self) -> Parameters:
-        """The weights that are not trained, and so are in no checkpoint."""
+        """Read the run's frozen weights, which are stored in `frozen/` and not in checkpoints."""
         config = self.config()
         if not config.adapt.freezes and not config.train.freeze_embeddings:
             return {}
@@ -200,7 +200,7 @@ class Run:
             return read_weights(local)
 
     def earlier_starts(self, devices: str, precision: str) -> list[Start]:
-        """The run's starts with these devices and this precision, and the installed versions."""
+        """Return the run's launches that had the same devices, precision and library versions."""
         starts, now = self.record().starts if self.has_begun else (), versions()
         return [
             start
@@ -227,15 +227,15 @@ class Run:
         self._refuse(changes_text(fixed), advice)
 
     def refuse_corpora(self, changed: list[str]) -> None:
-        """Refuse to resume if any split, or the "teacher", is listed as `changed`."""
+        """Refuse to resume if `changed` is not empty. It lists changed splits, or "teacher"."""
         lines = {"teacher": "  distill.teacher is another model"}
         self._refuse([lines.get(key, f"  data.{key} holds other text") for key in changed])
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Create the folder, and keep other processes from training in it.
+        """Create the run folder and lock it, so that no other process can train in it.
 
-        The lock of a process that is killed is released without its help.
+        If the process is killed, its lock is released automatically.
         """
         file, lock = self.folder / _LOCK, ExitStack()
         try:
@@ -253,7 +253,7 @@ class Run:
         corpus: CorpusRecord,
         start: Start,
     ) -> None:
-        """Store the run's config, tokenizer and plug-in, and add this start to its record."""
+        """Store the run's config, tokenizer and plug-in, and append `start` to `run.json`."""
         record = RunRecord(
             corpora=corpus.corpora,
             pairs=corpus.pairs,
@@ -270,7 +270,7 @@ class Run:
         self.write_config(config.model_copy(update={"data": corpus.data}))
 
     def update_start(self, attention_kernels: dict[str, str], micro_batch_tokens: int) -> None:
-        """Add to the newest start what was decided while the train step was compiled."""
+        """Record the attention kernels and micro-batch size of the latest launch in `run.json`."""
         record = self.record()
         *earlier, newest = record.starts
         decided = {"attention_kernels": attention_kernels, "micro_batch_tokens": micro_batch_tokens}
@@ -291,7 +291,7 @@ class Run:
 
 
 def changes_text(changes: dict[str, tuple[object, object]]) -> list[str]:
-    """A line of an error message for each setting, with its old and its new value."""
+    """Return an error message's line for each changed setting, with its old and its new value."""
     return [
         f"  {key} was {json.dumps(old)} and is now {json.dumps(new)}"
         for key, (old, new) in changes.items()
@@ -299,7 +299,7 @@ def changes_text(changes: dict[str, tuple[object, object]]) -> list[str]:
 
 
 def not_a_model(folder: Path) -> UserError:
-    """The error for a path that holds no model. It lists the runs beside that path."""
+    """Build the error for a `folder` that holds no model, listing the runs next to that folder."""
     runs = [str(path) for path in sorted(folder.parent.glob("*")) if Run(path).exists]
     problem = "is neither a run folder nor a model folder" if folder.exists() else "does not exist"
     return UserError(f"{folder} {problem}." + (f"\nRuns there: {', '.join(runs)}." if runs else ""))

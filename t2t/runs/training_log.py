@@ -1,6 +1,6 @@
 """Reading a run's logged metrics: which step scored best, and whether the run has diverged.
 
-`metrics.jsonl` has a line for each logged step. A kill or a full disk may have cut one short.
+`metrics.jsonl` has a line for each logged step. A kill or a full disk may have truncated a line.
 """
 
 import contextlib
@@ -23,14 +23,14 @@ PLUGIN_METRIC = "valid_metric"
 MetricsByStep = Mapping[int, Mapping[str, float]]
 """The metrics of each step that was validated."""
 _BAD_VALIDATIONS = 3  # So many bad validations in a row are divergence, and fewer are a spike.
-# A validation loss is bad once it exceeds the best by this share of the best. That margin is
-# clipped to the two bounds, which are in nats per token.
+# A validation loss is bad if it exceeds the best loss by a margin of `_SHARE` times the best loss.
+# The margin is kept between `_LEAST_RISE` and `_MOST_RISE`, in nats per token.
 _SHARE, _LEAST_RISE, _MOST_RISE = 0.5, 0.25, 1.0
 _NOISE = 0.1  # A step whose validation loss is within this of the best is good to fork from.
 
 
 def lines_until(run: Run, step: int) -> tuple[dict[int, bytes], int]:
-    """The intact lines of `metrics.jsonl` up to `step`, by their step, and its last logged step."""
+    """Return the intact lines of `metrics.jsonl` up to `step` by step, and the last step logged."""
     lines = {}
     for line in run.metrics_file.read_bytes().splitlines(True) if run.metrics_file.exists() else []:
         with contextlib.suppress(ValueError, KeyError):  # A kill or a full disk cut it short.
@@ -39,14 +39,14 @@ def lines_until(run: Run, step: int) -> tuple[dict[int, bytes], int]:
 
 
 def logged_losses(run: Run, step: int) -> list[dict[str, float]]:
-    """The unsmoothed losses of training and validation that were logged up to `step`."""
+    """Return the unsmoothed training and validation losses that were logged up to `step`."""
     lines = map(migrate.upgrade_log_line, map(json.loads, lines_until(run, step)[0].values()))
     keys = "step", "nll", "valid_nll"
     return [{key: line[key] for key in keys if key in line} for line in lines if "nll" in line]
 
 
 def perplexity(nll: float) -> float:
-    """e to the `nll`, capped so that a diverging run's perplexity stays within fp32."""
+    """Return exp(`nll`), capped so that a diverging run's perplexity stays within fp32."""
     return math.exp(min(nll, 80))
 
 
@@ -55,7 +55,7 @@ def perplexity_text(value: float) -> str:
 
 
 def scores_in(checkpoints: "Checkpoints") -> dict[int, Mapping[str, float]]:
-    """The metrics of each checkpoint that was validated, by its step."""
+    """Return the metrics of each checkpoint that was validated, by its step."""
     by_step = {step: manifest["metrics"] for step, manifest in checkpoints.manifests().items()}
     return {step: metrics for step, metrics in by_step.items() if "valid_loss" in metrics}
 
@@ -66,12 +66,12 @@ def has_score(metrics: Mapping[str, float]) -> bool:
 
 
 def score_in(metrics: Mapping[str, float]) -> float:
-    """A plug-in's validation metric, or else the task's main one, such as BLEU."""
+    """Return the validation score in `metrics`: a plug-in's, or else the task's, such as BLEU."""
     return next(metrics[key] for key in (PLUGIN_METRIC, *map(key_of, TASKS)) if key in metrics)
 
 
 def _signed_score(metrics: Mapping[str, float]) -> float:
-    """`score_in`, negated if it is an error rate, so that higher is better."""
+    """Return the validation score, negated if it is an error rate, so that higher is better."""
     counts_errors = any(task.lower_is_better and key_of(task) in metrics for task in TASKS)
     return (
         -score_in(metrics) if counts_errors and PLUGIN_METRIC not in metrics else score_in(metrics)
@@ -79,12 +79,12 @@ def _signed_score(metrics: Mapping[str, float]) -> float:
 
 
 def key_of(task: type[Task]) -> str:
-    """The key of a task's main validation score among the metrics, such as "valid_bleu"."""
+    """Return the key under which a task's main validation score is logged, such as "valid_bleu"."""
     return f"valid_{task.metric.lower()}"
 
 
 def best_step(scores: MetricsByStep) -> int:
-    """The step with the best score, or 0. The loss breaks a tie, as early BLEU is often zero."""
+    """Return the best-scoring step, or 0. The loss breaks ties, as early BLEU is often zero."""
     return max(
         scores, key=lambda s: (_signed_score(scores[s]), -scores[s]["valid_loss"]), default=0
     )
@@ -98,7 +98,7 @@ class Diverged(Exception):
     """Training has diverged, or a loss is no longer finite."""
 
     def __init__(self, what: str, last_good_step: int | None = None) -> None:
-        """`last_good_step` is None if it is not known when the trouble began."""
+        """`last_good_step` is the last step before the divergence began, or None if unknown."""
         self.what, self.last_good_step = what, last_good_step
 
 
@@ -112,7 +112,7 @@ class _Losses(NamedTuple):
 
 @dataclass
 class Health:
-    """Detects divergence: a validation loss far above its best, with a risen training loss.
+    """Detects divergence: a validation loss far above its best, while the training loss rises too.
 
     A run that only overfits has no rise in its training loss. Until there has been a good
     validation, the lowest training loss stands in for the best validation loss.
@@ -126,7 +126,7 @@ class Health:
     _bad_in_a_row: list[_Losses] = field(default_factory=list)
 
     def add(self, step: int, metrics: Mapping[str, float]) -> None:
-        """Take note of a line of `metrics.jsonl`."""
+        """Update the divergence check with the losses in one line of `metrics.jsonl`."""
         training = metrics.get("nll", math.nan)
         if math.isfinite(validation := metrics.get("valid_nll", math.nan)):
             self._judge_validation(_Losses(step, validation, training))
@@ -167,7 +167,7 @@ class Health:
 
 
 def health_of(lines: Iterable[Mapping[str, float]]) -> Health:
-    """The health of a run, from its `logged_losses`."""
+    """Return a `Health`, the divergence detector, that has seen the lines of `logged_losses`."""
     health = Health()
     for line in lines:
         health.add(int(line["step"]), line)

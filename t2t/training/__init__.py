@@ -1,1 +1,1 @@
-"""Training (the paper's section 5). `run.py` tells a whole run, and `step.py` one update."""
+"""Training (the paper's section 5). `run.py` carries out a whole run, and `step.py` one update."""

@@ -27,7 +27,7 @@ _Programs = dict[Layout, jax.stages.Compiled]
 
 
 def micro_batch_tokens(config: Config, mesh: Mesh) -> int:
-    """How many tokens each device should take in one micro-batch, by the memory estimate.
+    """Return how many tokens each device should take in one micro-batch, by a memory estimate.
 
     This needs no data, so a model that cannot fit is refused before any download.
     """
@@ -44,7 +44,7 @@ def micro_batch_tokens(config: Config, mesh: Mesh) -> int:
 
 
 def layouts_of(batches: DataLoader, numbers: range) -> list[Layout]:
-    """The layouts that the step must be compiled for, to train on the batches of those numbers."""
+    """Return the distinct array shapes of the batches in `numbers`, to compile the step for."""
     sampler = batches.plan
     is_short = len(numbers) < sampler.updates_per_epoch
     shapes = {sampler[number].shape for number in numbers} if is_short else sampler.shapes
@@ -52,13 +52,13 @@ def layouts_of(batches: DataLoader, numbers: range) -> list[Layout]:
 
 
 class StepCompiler:
-    """Compiles a setup's train step in background threads, and makes a `Trainer` of the programs.
+    """Compiles the train step for each batch shape in background threads, and builds a `Trainer`.
 
-    Leaving it as a context manager cancels the compilations that have not begun.
+    Leaving its `with` block cancels the compilations that have not begun.
     """
 
     def __init__(self, setup: TrainSetup, earlier_kernels: Mapping[str, str] | None = None) -> None:
-        """`earlier_kernels` has the attention that a resumed run has used at each row width."""
+        """`earlier_kernels` maps each row width to the attention kernel that a resumed run used."""
         self._setup, self._faster_kernel = setup, dict(earlier_kernels or {})
         self._kernels = StepKernels(frozenset(), xla_options(setup.mesh))
         self._jobs: dict[tuple[Layout, frozenset[int]], Future[jax.stages.Compiled]] = {}
@@ -72,9 +72,9 @@ class StepCompiler:
         self._drop_jobs()
 
     def start(self, layouts: Sequence[Layout]) -> None:
-        """Choose the attention kernels for these layouts, begin to compile them, and return.
+        """Choose attention kernels for the batch shapes in `layouts`, and start compiling for them.
 
-        A row width gets the fused kernel only if that is the faster on every host.
+        A row width gets the fused kernel only if that kernel is faster on every host.
         """
         setup, choices = self._setup, {}
         if not setup.model_spec.plugged("attention", "encoder_layer", "decoder_layer"):
@@ -93,9 +93,9 @@ class StepCompiler:
         self._submit(layouts)
 
     def finish(self, batches: DataLoader, numbers: range, frozen: FrozenParams) -> Trainer:
-        """Compile the step for the batches of those numbers, halving micro-batches until it fits.
+        """Return a `Trainer` for the batches in `numbers`, halving micro-batches until a step fits.
 
-        `start` must have been given their layouts. `frozen` is on the devices already.
+        Call `start` with those batches' layouts first. `frozen` must be on the devices already.
         """
         config, mesh = self._setup.config, self._setup.mesh
         while True:
@@ -115,10 +115,10 @@ class StepCompiler:
             notice(f"The step does not fit, so micro-batches shrink to {half:,} tokens.")
 
     def attention_kernels(self, trainer: Trainer) -> dict[str, str]:
-        """The attention that `trainer` uses at each row width, for the run's record.
+        """Return the kind of attention that `trainer` uses at each row width, for `run.json`.
 
-        It is "fused", or "plain" where plain attention was measured to be faster, or "off" where
-        the fused kernel failed or is not allowed.
+        The kind is "fused", or "plain" where plain attention was measured to be faster, or "off"
+        where the fused kernel failed or is not allowed.
         """
 
         def kernel_at(width: int) -> str:
@@ -130,7 +130,7 @@ class StepCompiler:
         return {str(width): kernel_at(width) for width in widths}
 
     def _compile_with_fallbacks(self, layouts: Sequence[Layout]) -> _Programs | None:
-        """Compile the layouts, or return None if the compiler runs out of device memory.
+        """Compile the step for each layout, or return None if device memory runs out meanwhile.
 
         An attention kernel that passed its trial may still fail at full size, and so may the
         compiler's options. All hosts then compile without the kernel, the options, or both.
@@ -160,10 +160,10 @@ class StepCompiler:
         return programs
 
     def _compile(self, layouts: Sequence[Layout]) -> _Programs:
-        """Wait until the layouts are compiled with the present kernels.
+        """Compile the step for each layout with the current kernels, and return the programs.
 
-        Compilations autotune on the same GPU, each with buffers of its own. So one that runs out of
-        memory is tried again when all the others have ended.
+        Concurrent compilations autotune on the same GPU, each with its own buffers. So a
+        compilation that runs out of memory is retried after all the others have ended.
         """
         programs, autotunes = {}, self._setup.backend.compiles_in_device_memory
         try:
@@ -180,7 +180,7 @@ class StepCompiler:
         return programs
 
     def _submit(self, layouts: Sequence[Layout]) -> list[Future[jax.stages.Compiled]]:
-        """A future for each layout's compilation. A compilation under way is not started again."""
+        """Start compiling each layout that is not yet under way, and return a future per layout."""
         jobs = []
         for layout in layouts:
             key = layout, self._kernels.fused_widths.intersection(layout[2:])
@@ -200,7 +200,7 @@ class StepCompiler:
 def _too_large(
     config: Config, mesh: Mesh, what: str, needed: int, memory: int, first_remedies: list[str]
 ) -> UserError:
-    """The error for a model that does not fit. `needed` is 0 if the compiler gave no figure."""
+    """Build the error for a model too large for memory. `needed` is in bytes, or 0 if unknown."""
     has_own_memory = Backend.of(mesh).has_own_memory
     others = {
         "train.shard=true": not config.train.shard,

@@ -50,7 +50,7 @@ def finish(run: Run, plan: RunPlan, valid: Sequence[ValidationSet], mesh: Mesh) 
 
 
 def scores_until(run: Run, plan: RunPlan, start: int) -> training_log.MetricsByStep:
-    """The validation metrics of the checkpoints up to step `start`, read by the first host."""
+    """Return the validation metrics of each checkpoint up to step `start`, on every host."""
 
     def read() -> list[tuple[int, Mapping[str, float]]]:
         earlier = _earlier_model(run, plan) if plan.config.train.keep == "best" else None
@@ -60,9 +60,9 @@ def scores_until(run: Run, plan: RunPlan, start: int) -> training_log.MetricsByS
 
 
 def _earlier_model(run: Run, plan: RunPlan) -> TrainedModel | None:
-    """The model that an earlier start of this run left in `model/`, if it is intact.
+    """Load the model that this run wrote to `model/` before it resumed, or return None.
 
-    It may have to serve again, because the checkpoints behind it may be gone or damaged.
+    That model may be needed again, because the checkpoints it was made from may be gone or damaged.
     """
     if run.has_model:
         with contextlib.suppress(UserError), local_copy(run.model) as local:
@@ -73,7 +73,7 @@ def _earlier_model(run: Run, plan: RunPlan) -> TrainedModel | None:
 def _average_of_last(
     config: Config, run: Run, metadata: ModelMetadata, earlier: TrainedModel | None
 ) -> TrainedModel:
-    """The mean of the last `train.average_last` checkpoints, or `earlier` if it is that mean."""
+    """Average the last `train.average_last` checkpoints, or reuse `earlier` if it is that mean."""
     wanted = config.train.average_last
     steps = Checkpoints(run.checkpoints).last(wanted, config.train.steps)
     # With train.stop_if_diverged=false every checkpoint may have diverged. Then all are averaged.
@@ -90,7 +90,10 @@ def _average_of_last(
 def _best_checkpoint(
     config: Config, run: Run, metadata: ModelMetadata, earlier: TrainedModel | None
 ) -> TrainedModel:
-    """The checkpoint with the best validation score, which may survive only as `earlier`."""
+    """Return the model of the checkpoint with the best validation score.
+
+    `earlier` is the run's previous finished model, which may be the only copy of that checkpoint.
+    """
     scores = scores_of(run, earlier.steps if earlier else [])
     if not (step := training_log.best_step(scores)):
         # No checkpoint has a score if `train.steps` was lowered to the step of an interruption.

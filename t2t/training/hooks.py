@@ -55,7 +55,7 @@ _PROGRESS_SECONDS = 0.2  # Between updates of the progress line.
 _RECENT_STEPS = 100  # The progress line shows the mean loss of so many steps.
 _RATES_AT_ONCE = 2**14
 _USABLE_MEMORY = 0.9  # The share of a device's memory to count on. The rest is for fragmentation.
-_SLOW_SECONDS = 5.0  # A scheduled save is skipped if the one before has taken this long so far.
+_SLOW_SECONDS = 5.0  # Skip a scheduled save if the previous save is still running after this long.
 _CLOUD_TRIES, RETRY_SECONDS = 5, 30.0
 _STEPS_BEFORE_PROFILE, _PROFILED_STEPS = 10, 5
 
@@ -70,9 +70,9 @@ class Log(NamedTuple):
 
 @contextlib.contextmanager
 def metrics_log(run: Run, start: int, callbacks: Sequence[Callback]) -> Iterator[Log]:
-    """Open the logs of a run that goes on after step `start`, and drop the lines of later steps.
+    """Open the logs of a run that continues after step `start`, dropping later steps' lines.
 
-    Only the first host logs. The others get a log that does nothing.
+    Only the first host logs. The other hosts get a log that does nothing.
     """
     if not multihost.is_leader():
         yield Log(lambda step, metrics: None, lambda: None)
@@ -119,9 +119,9 @@ def _close_quietly(board: EventsWriter) -> None:
 
 
 class Monitor:
-    """Reads each step's results, logs their means and the speed, and notices a loss that is NaN.
+    """Reads each step's results, logs their means and the speed, and detects a NaN loss.
 
-    It reads them about a fifth of a second late, so that the devices never wait for the host.
+    Results are read about a fifth of a second late, so that the devices never wait for the host.
     """
 
     def __init__(
@@ -141,14 +141,14 @@ class Monitor:
         self._began = self._clock = self._shown = time.monotonic()
 
     def add(self, step: Step) -> None:
-        """Queue this step's results, and read those of older steps, logging every `log_every`."""
+        """Queue the results of `step`, read older results, and log every `log_every` steps."""
         self._unread.append((step.number, step.results))
         steps, seconds = self._totals["steps"], self._totals["seconds"]
         queued = min(MOST_QUEUED, int(_QUEUE_SECONDS * steps / seconds)) if seconds else 0
         self._read_all_but(max(1, queued))
 
     def pause(self, step: Step) -> None:
-        """Wait for this step, and put its metrics into `step.metrics` for later hooks to extend."""
+        """Wait for `step` to finish, and put mean metrics into `step.metrics` for later hooks."""
         self._read_all_but(1)
         step.metrics |= self._take_means(self._read_oldest())
 
@@ -193,7 +193,7 @@ class Monitor:
         return step
 
     def _take_means(self, step: int) -> dict[str, float]:
-        """The metrics of the steps since the last logged line. The sums then start again."""
+        """Return the mean metrics of the steps since the last logged line, and reset the sums."""
         sums, self._since_last_line = self._since_last_line, Counter()
         speed = sums["tokens"] / sums["seconds"]
         return {
@@ -217,7 +217,7 @@ class Monitor:
         return f"{speed:,.0f} tokens/s, MFU {self._mfu(speed):.0%}"
 
     def _mfu(self, speed: float) -> float:
-        """Model FLOPs utilization at `speed` tokens a second.
+        """Return the model FLOPs utilization (MFU) of training at `speed` tokens a second.
 
         If training beats the devices' measured peak, the peak is measured again, up to three times.
         """
@@ -228,7 +228,7 @@ class Monitor:
 
 
 def _flops_per_token(trainer: Trainer) -> float:
-    """The FLOPs of training on one target token, from the lengths of up to 200,000 pairs."""
+    """Estimate the FLOPs of training on one target token, from the lengths of sampled pairs."""
     setup, batches = trainer.setup, trainer.batches
     stride = max(1, len(batches.source) // 100_000)
     lengths = (
@@ -239,9 +239,9 @@ def _flops_per_token(trainer: Trainer) -> float:
 
 
 def _tabulate(learning_rate: optax.Schedule) -> Callable[[int], float]:
-    """Look up a step's learning rate in a table, which is computed for many steps at once.
+    """Return a function that looks up a step's learning rate in a table computed in blocks.
 
-    Computing it for each step would have to wait behind the train steps queued on the device.
+    Computing each rate separately would have to wait behind the train steps queued on the device.
     """
     rates = jax.jit(jax.vmap(lambda updates_done: jnp.float32(learning_rate(updates_done))))
 
@@ -308,10 +308,10 @@ class AsyncCheckpointer:
             self._pending.result()
 
     def _is_indispensable(self, step: Step) -> bool:
-        """Whether the step must be saved however slow the disk is.
+        """Return whether a checkpoint must be saved at `step`, however slow the disk is.
 
-        That holds for a step at which the run stops, for one that the finished model may be made
-        from, and for every step if all hosts must gather the state together.
+        It must if a signal stops the run there, if the finished model may be made from that
+        checkpoint, or if all hosts have to gather the state together.
         """
         train = self._train
         is_averaged = step.number > train.steps - train.average_last * train.checkpoint_every
@@ -371,10 +371,10 @@ def _cannot_write(checkpoints: Checkpoints, what: str, error: Exception) -> User
 
 
 class Profiler(contextlib.ExitStack):
-    """With `train.profile`, skips up to ten steps and traces five into the run's `profile/`."""
+    """With `train.profile`, traces five steps into the run's `profile/`, after up to ten others."""
 
     def __init__(self, run: Run, train: TrainConfig, start: int, state: TrainState) -> None:
-        """`state` is the train state after step `start`, where training goes on."""
+        """`state` is the train state after step `start`, from which training continues."""
         super().__init__()
         is_on = train.profile and multihost.is_leader()
         steps = range(start + 1, train.steps + 1) if is_on else range(0)
@@ -401,7 +401,7 @@ class Profiler(contextlib.ExitStack):
 
 
 def trace(folder: Path | str) -> contextlib.AbstractContextManager[object]:
-    """A context whose work on the devices is profiled into `folder`, for XProf or Perfetto."""
+    """Return a context manager that profiles device work into `folder`, for XProf or Perfetto."""
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0  # Python's own calls would bury the model's operations.
     return jax.profiler.trace(folder, profiler_options=options)
@@ -411,11 +411,11 @@ class EarlyStopping:
     """Stops a run after `train.patience` validations without a better score or a lower loss."""
 
     def __init__(self, train: TrainConfig, earlier_scores: MetricsByStep) -> None:
-        """`earlier_scores` need only have the newest step, the best score and the lowest loss."""
+        """`earlier_scores` must include the newest, the best-scoring and the lowest-loss step."""
         self._train, self._scores = train, dict(earlier_scores)
 
     def check(self, step: Step) -> None:
-        """Note the validation that this step has just had, and end the run if patience is up."""
+        """Record the validation metrics of `step`, and stop the run if `train.patience` is up."""
         self._scores[step.number] = step.metrics
         step.stops_early = self.has_lost_patience
 
@@ -430,14 +430,14 @@ class EarlyStopping:
 
 
 def check_divergence(health: Health, step: Step) -> None:
-    """Raise `Diverged` if the losses have stayed far above their best, unless stopping early."""
+    """Raise `Diverged` if the losses stay far above their best, unless stopping early anyway."""
     if not step.stops_early:
         health.check()
 
 
 @contextlib.contextmanager
 def explaining_divergence(run: Run, trainer: Trainer) -> Iterator[None]:
-    """Turn `Diverged` into an error that gives the command to fork from a sound checkpoint."""
+    """Turn `Diverged` into a `UserError` with the command to fork from an earlier checkpoint."""
     try:
         yield
     except Diverged as error:

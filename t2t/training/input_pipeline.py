@@ -13,7 +13,7 @@ from t2t.config import TrainConfig
 from t2t.data.batches import BatchSampler, DataLoader, Layout, Shape, prefetch
 from t2t.data.sides import Batch, Ragged, Side
 
-# A classifier's text counts as at least this long in packing, which bounds the labels in a row.
+# Packing counts a classifier's text as at least this many tokens, to limit the labels in a row.
 _SHORTEST_LABELED_TEXT = 8
 
 
@@ -25,7 +25,7 @@ class JoinedBatch:
     integers: Any
     """[micro-batches, rows, columns]: the target's three arrays, and then the source's."""
     features: Any
-    """The source's values if they are vectors, and not token ids. Otherwise None."""
+    """The source's feature vectors if it is audio or pictures, or None if it is token ids."""
     source_width: int = field(metadata={"static": True})
     target_width: int = field(metadata={"static": True})
 
@@ -43,7 +43,7 @@ class JoinedBatch:
         return Layout(micro_batches, rows, self.source_width, self.target_width)
 
     def micro_batch(self, index: jax.Array | int) -> Batch:
-        """The micro-batch of that index, split into its six arrays again."""
+        """Return micro-batch number `index`, split back into the six arrays of a `Batch`."""
         integers, middle = self.integers[index], 3 * self.target_width
 
         def side_by_side(array: jax.Array, width: int) -> list[jax.Array]:
@@ -63,9 +63,10 @@ def make_data_loader(
     are_alike: bool = True,
     buckets: Sequence[Shape] = (),
 ) -> DataLoader:
-    """A loader of the config's batches, divided among the mesh's devices and into micro-batches.
+    """Build a data loader that divides each batch among the devices and into micro-batches.
 
-    `are_alike` says that both sides are text. `buckets` fixes the batch shapes in advance.
+    `are_alike` says that sources and targets are about equally long, as in translation. `buckets`
+    fixes the batch shapes in advance.
     """
     packed = train.batching == "packed"
     lengths = source.lengths(), target.lengths()
@@ -78,7 +79,7 @@ def make_data_loader(
 
 
 def device_batches(batches: DataLoader, numbers: range, mesh: Mesh) -> Iterator[JoinedBatch]:
-    """Yield the batches of those numbers on the devices, preparing the next while a step runs."""
+    """Yield the batches in `numbers` on the devices, preparing the next one while a step runs."""
     device_indices = sharding.local_device_indices(mesh)
 
     def make(number: int) -> JoinedBatch:

@@ -45,7 +45,7 @@ class Step:
 
 
 class Hook(NamedTuple):
-    """An action to run after each step that is a multiple of any period, and after the last."""
+    """An action run at each step that is a multiple of one of `periods`, and at the last step."""
 
     action: Callable[[Step], None]
     periods: Sequence[int]

@@ -17,7 +17,7 @@ from t2t.model import Transformer
 from t2t.model.attention import AttentionFactory, plain_attention
 
 LossSums = dict[str, Float[Array, ""]]
-"""Sums over the real target tokens: "loss", which is minimized, and the unsmoothed "nll"."""
+"""Sums over non-padding target tokens: "loss", which is minimized, and the unsmoothed "nll"."""
 OutputLoss = Callable[..., tuple[Array, Array]]
 """A function like `summed_cross_entropy`."""
 
@@ -25,7 +25,7 @@ OutputLoss = Callable[..., tuple[Array, Array]]
 def cross_entropy(
     logits: Float[Array, "tokens vocabulary"], labels: Int[Array, " tokens"], smoothing: float
 ) -> tuple[Float[Array, " tokens"], Float[Array, " tokens"]]:
-    """Each token's label-smoothed loss, and its plain negative log-likelihood.
+    """Return each token's label-smoothed loss, and its plain negative log-likelihood.
 
     The target distribution gives the label 1 - `smoothing`, and the V - 1 other tokens equal shares
     of the rest.
@@ -43,7 +43,7 @@ def summed_cross_entropy(
     is_real: Bool[Array, " tokens"],
     smoothing: float,
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
-    """Apply the output layer, and sum both results of `cross_entropy` without the padding."""
+    """Return the smoothed loss and the negative log-likelihood, each summed over non-pad tokens."""
     loss, nll = cross_entropy(logits_of(output_layer, hidden), labels, smoothing)
     return loss.sum(where=is_real), nll.sum(where=is_real)
 
@@ -57,7 +57,7 @@ def cross_entropy_loss(
     attention: AttentionFactory = plain_attention,
     output_loss: OutputLoss = summed_cross_entropy,
 ) -> tuple[LossSums, Int[Array, ""]]:
-    """A batch's losses, summed over its real target tokens, and the number of those tokens.
+    """Return a batch's losses summed over its non-padding target tokens, and the token count.
 
     `key` draws the dropout masks. Without a key there is no dropout.
     """
@@ -71,7 +71,7 @@ def cross_entropy_loss(
 def decoder_output(
     model: Transformer, batch: Batch, key: PRNGKeyArray | None, attention: AttentionFactory
 ) -> Float[Array, "tokens d_model"]:
-    """The forward pass up to the output layer, with one row for each position of the batch."""
+    """Run the model up to its output layer, and return one vector for each target position."""
     rngs = None if key is None else nnx.Rngs(dropout=key)
     source, target = batch
     memory = model.encode(source, rngs=rngs, attention=attention)
@@ -82,11 +82,11 @@ def decoder_output(
 def logits_of(
     output_layer: Any, hidden: Float[Array, "tokens d_model"]
 ) -> Float[Array, "tokens vocabulary"]:
-    """The logits, without the column of any token that the model reads but never predicts."""
+    """Return the logits, without the column of any token the model reads but never predicts."""
     logits, never_predicted = output_layer.logits(hidden), output_layer.input_only_id
     return logits if never_predicted is None else jnp.delete(logits, never_predicted, axis=1)
 
 
 def labels_of(model: Transformer, batch: Batch) -> Int[Array, " tokens"]:
-    """For each target position, the column of `logits_of` that holds the right token."""
+    """Return the index of the correct token in the result of `logits_of`, per target position."""
     return model.output.output_rows(jnp.ravel(batch.target.values))

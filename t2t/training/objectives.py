@@ -1,4 +1,4 @@
-"""Objectives: what a run minimizes. The train step is handed one, and does not know which.
+"""Objectives: the loss functions that a run can minimize. The train step works with any of them.
 
 An objective runs the model on a batch, and gives the decoder's output to an *output loss*.
 
@@ -42,7 +42,7 @@ class SoftTargets(NamedTuple):
 
 
 def choose_objective(config: Config, plugin: Plugin | None, has_teacher: bool) -> Objective:
-    """The objective that a config trains with. With a teacher, the step must pass `teacher=`."""
+    """Return the loss function that `config` trains with. If `has_teacher`, it takes `teacher=`."""
     train = config.train
     objective: Objective = paper.cross_entropy_loss
     if has_teacher:
@@ -56,7 +56,7 @@ def choose_objective(config: Config, plugin: Plugin | None, has_teacher: bool) -
 
 
 def paper_objective(smoothing: float, plugin: Plugin | None = None) -> Objective:
-    """`cross_entropy_loss` with the fastest output loss, for measuring a model's loss."""
+    """Return `cross_entropy_loss` with the fastest output loss, for measuring a model's loss."""
     output_loss = choose_output_loss(plugin)
     return partial(paper.cross_entropy_loss, smoothing=smoothing, output_loss=output_loss)
 
@@ -71,9 +71,10 @@ def r_drop(
     output_loss: OutputLoss,
     attention: AttentionFactory = plain_attention,
 ) -> tuple[LossSums, Int[Array, ""]]:
-    """R-Drop (Liang et al. 2021): two dropout masks should give the same prediction.
+    """Compute the R-Drop loss (Liang et al. 2021), which makes two dropout masks predict alike.
 
-    For the predictions P and Q, it is half of loss(P) + loss(Q) + weight (KL(P, Q) + KL(Q, P)) / 2.
+    For the two predictions P and Q, the result is half of loss(P) + loss(Q) + weight (KL(P, Q) +
+    KL(Q, P)) / 2.
     """
     twice = jax.tree.map(lambda rows: jnp.concatenate([rows, rows]), batch)
     hidden = decoder_output(model, twice, key, attention)
@@ -99,10 +100,10 @@ def distillation(
     output_loss: OutputLoss,
     attention: AttentionFactory = plain_attention,
 ) -> tuple[LossSums, Int[Array, ""]]:
-    """Word-level distillation (Hinton et al. 2015; Kim and Rush 2016).
+    """Compute the loss of word-level distillation (Hinton et al. 2015; Kim and Rush 2016).
 
-    It is the cross-entropy against a mixture: `weight` times the teacher's distribution, and the
-    rest the smoothed label.
+    The loss is the cross-entropy against a mixture: `weight` times the teacher's distribution, plus
+    1 - `weight` times the smoothed label.
     """
     with jax.named_scope("teacher"):  # The fused kernel may not support the teacher's shape.
         teacher_hidden = decoder_output(teacher, batch, None, plain_attention)
@@ -114,7 +115,10 @@ def distillation(
 
 
 def choose_output_loss(plugin: Plugin | None = None) -> OutputLoss:
-    """A plug-in's loss if there is one, or else the chunked loss wherever that may be used."""
+    """Return the function that computes the loss from the decoder's output.
+
+    It uses a plug-in's loss if there is one, and otherwise the chunked loss if that is allowed.
+    """
     if plugin and "loss" in plugin.parts:
         return partial(loss_of_all_logits, token_loss=with_likelihood(plugin.parts["loss"]))
     return chunked_loss if uses_chunked_loss() else loss_of_all_logits
@@ -130,7 +134,10 @@ def loss_of_all_logits(
     soft_targets: SoftTargets | None = None,
     token_loss: TokenLoss | None = None,
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
-    """`summed_cross_entropy`, or a `token_loss`, with the terms of R-Drop and of distillation."""
+    """Return the summed loss and negative log-likelihood, computing all logits at once.
+
+    `token_loss` replaces the cross-entropy. The loss includes any R-Drop or distillation term.
+    """
     logits = logits_of(output_layer, hidden)  # XLA leaves this out if nothing below uses it.
     if token_loss:
         loss, nll = (each.sum(where=is_real) for each in token_loss(logits, labels, smoothing))
@@ -157,7 +164,7 @@ def chunked_loss(
     r_drop_weight: float = 0.0,
     soft_targets: SoftTargets | None = None,
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
-    """The sums of `loss_of_all_logits`, a chunk of tokens at a time, which saves memory."""
+    """Compute the same sums as `loss_of_all_logits` a chunk of tokens at a time, to save memory."""
     hidden, table = output_layer.logit_factors(hidden)
     teacher, teacher_weight = None, 0.0
     if soft_targets:
@@ -169,14 +176,14 @@ def chunked_loss(
 
 
 def uses_chunked_loss() -> bool:
-    """Whether fast paths are on, and the chunked loss still agrees with the code in `loss.py`."""
+    """Return whether fast paths are on and the chunked loss agrees with the code in `loss.py`."""
     plain_code = paper.summed_cross_entropy, paper.cross_entropy, Embeddings.logits
     return fast_paths_allowed() and _chunked_loss_matches(plain_code)
 
 
 @functools.cache
 def _chunked_loss_matches(plain_code: object) -> bool:
-    """Compare the chunked and the plain loss, and their gradients, on random inputs.
+    """Return whether the chunked and the plain loss, and their gradients, agree on random inputs.
 
     `plain_code` is only the cache's key, so that a function replaced at run time is compared anew.
     """
@@ -198,9 +205,10 @@ def _chunked_loss_matches(plain_code: object) -> bool:
 
 
 def with_likelihood(plugin_loss: Callable[[Array, Array, float], Any]) -> TokenLoss:
-    """Pair a plug-in's loss with the built-in negative log-likelihood, so perplexities compare.
+    """Wrap `plugin_loss` so that it also returns the built-in negative log-likelihood.
 
-    `plugin_loss` returns each token's loss, alone or as the first of a pair.
+    That keeps perplexities comparable between runs. `plugin_loss` returns each token's loss, alone
+    or as the first item of a tuple.
     """
 
     def token_loss(logits: Array, labels: Array, smoothing: float) -> tuple[Array, Array]:
@@ -212,7 +220,7 @@ def with_likelihood(plugin_loss: Callable[[Array, Array, float], Any]) -> TokenL
 
 
 def rematerialized(objective: Objective) -> Objective:
-    """`objective` with gradient checkpointing: each layer keeps only its input for the gradient.
+    """Wrap `objective` in gradient checkpointing, so that each layer stores only its input.
 
     The layers are wrapped from outside, so the results and the dropout masks stay the same.
     """

@@ -11,7 +11,7 @@ from t2t.training.variants.optimizers import scale_by_muon
 
 
 def schedule(train: TrainConfig, d_model: int) -> optax.Schedule:
-    """Linear warm-up, then decay with the inverse square root of the step (equation 3).
+    """Return the learning-rate schedule of equation 3: linear warm-up, then inverse square root.
 
     With `train.decay=linear`, the rate stays at its peak and then falls linearly to zero.
     """
@@ -32,9 +32,9 @@ def schedule(train: TrainConfig, d_model: int) -> optax.Schedule:
 def make_optimizer(
     train: TrainConfig, learning_rate: optax.Schedule, mesh: Mesh, dtype: DTypeLike = jnp.float32
 ) -> optax.GradientTransformation:
-    """Plain Adam, unless the config asks for clipping, Muon or weight decay.
+    """Build the optimizer: plain Adam, unless `train` asks for clipping, Muon or weight decay.
 
-    It works on stacks of tensors (see `parallel.Stacking`), so a weight matrix has three axes.
+    It updates stacks of same-shaped tensors (see `parallel.Stacking`), so weights have three axes.
     """
     adam = optax.scale_by_adam(train.beta1, train.beta2, train.epsilon)
     return optax.chain(

@@ -31,7 +31,7 @@ LossFn = Callable[[Parameters, PyTree, Batch, PRNGKeyArray], tuple[Array, PyTree
 
 
 class Stacking:
-    """Which tensors share a stack: those of one shape and kind, in one part of the model.
+    """Groups tensors into stacked arrays, by their shape, their kind and their part of the model.
 
     Every array costs an accelerator a kernel launch for each operation on it, and costs the host
     time in every dispatch. The model and the checkpoints still see the tensors one by one.
@@ -39,7 +39,7 @@ class Stacking:
     The encoder and the decoder have separate stacks, so that the decoder's gradients can be
     all-reduced while the encoder's are still being computed.
 
-    A tensor of more than `largest` numbers gets a stack to itself, which costs no copy.
+    A tensor of more than `largest` elements gets a stack to itself, so it need not be copied.
     """
 
     def __init__(
@@ -54,13 +54,13 @@ class Stacking:
         self.members: dict[str, list[str]] = dict(members)
 
     def stack(self, tensors: Parameters) -> Stacks:
-        """Stack the tensors. NumPy arrays stay in host memory."""
+        """Stack each group of named tensors into one array. NumPy arrays stay in host memory."""
         is_on_host = all(isinstance(tensor, np.ndarray) for tensor in tensors.values())
         stack = np.stack if is_on_host else jnp.stack
         return {key: stack([tensors[n] for n in names]) for key, names in self.members.items()}
 
     def unstack(self, stacks: Stacks) -> Parameters:
-        """Split the stacks into named tensors. For NumPy arrays, those are views."""
+        """Split stacked arrays back into named tensors. NumPy stacks give views, not copies."""
         return {
             name: stacks[key][index]
             for key, names in self.members.items()
@@ -69,7 +69,7 @@ class Stacking:
 
 
 def is_projection(name: str) -> bool:
-    """Whether a tensor, or a stack, is the matrix of a linear layer."""
+    """Return whether `name` names a linear layer's weight matrix, or a stack of such matrices."""
     return name.endswith(".weight")
 
 
@@ -87,7 +87,7 @@ class DataParallel:
     def sum_gradients(
         self, loss_fn: LossFn, stacks: Stacks, frozen: PyTree, batch: JoinedBatch, key: PRNGKeyArray
     ) -> tuple[Stacks, PyTree]:
-        """The gradient of `loss_fn` and its other results, summed over the whole batch."""
+        """Return the gradient and auxiliary results of `loss_fn`, summed over the whole batch."""
         stack_specs = sharding.fsdp_specs(stacks, self.mesh, self.shard, stacked=True)
         specs = sharding.fsdp_specs((self.stacking.shapes, frozen), self.mesh, self.shard)
 
@@ -116,7 +116,7 @@ class DataParallel:
         return on_all_devices(stacks, frozen, batch, key)
 
     def constrain_sharding(self, state: Tree) -> Tree:
-        """Shard the new state as the old one was, so that it can reuse the donated buffers."""
+        """Shard the updated `state` like the input state, so it reuses the donated buffers."""
         specs = sharding.fsdp_specs(state, self.mesh, self.shard, stacked=True)
         return sharding.with_sharding_constraint(specs, state, self.mesh)
 
@@ -124,7 +124,7 @@ class DataParallel:
 def accumulate(
     function: Callable[[Batch, PRNGKeyArray], Tree], batch: JoinedBatch, key: PRNGKeyArray
 ) -> Tree:
-    """The sum of `function` over one device's micro-batches, each of which gets its own key."""
+    """Sum `function` over one device's micro-batches, with a different random key for each."""
     key = jax.random.fold_in(key, jax.lax.axis_index(DATA_AXIS))
 
     @jax.jit  # With jit, the model is traced once for both `eval_shape` and `scan` below.
@@ -142,7 +142,7 @@ def accumulate(
 
 
 def _all_gather(shard: Array, spec: PartitionSpec) -> Array:
-    """Gather a sharded parameter. Differentiating this sums its gradient and shards that again."""
+    """All-gather a sharded parameter. The backward pass sums its gradient and shards it again."""
     if spec == REPLICATED:
         return shard
     return jax.lax.all_gather(shard, DATA_AXIS, axis=len(spec) - 1, tiled=True)

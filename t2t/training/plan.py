@@ -39,7 +39,7 @@ from t2t.training.variants import fine_tuning, plugins
 
 Kind = Literal["fresh", "resumed", "forked"]
 
-# The keys that name files which every host reads, and may have mounted under a path of its own.
+# Config keys that name files which every host reads. Each host may mount them at a different path.
 _HOST_PATHS = {
     "data.train",
     "data.valid",
@@ -76,7 +76,7 @@ class RunPlan:
     """Everything that is decided about a run before its corpus is read."""
 
     kind: Kind
-    """A fork is "resumed" too, once it has a checkpoint of its own."""
+    """A forked run counts as "resumed" once it has a checkpoint of its own."""
     config: Config
     """The final config, which nothing changes again before training."""
     plugin: Plugin | None
@@ -84,12 +84,12 @@ class RunPlan:
     earlier: Run | None
     """The run whose vocabulary and weights are continued: the run itself, or a fork's parent."""
     step: int
-    """The checkpoint of `earlier` that holds the starting weights, unless it proves damaged.
+    """The step of the checkpoint of `earlier` to start from, unless that checkpoint is damaged.
 
-    At 0 they come from `train.init` or `train.vectors`, and are otherwise random.
+    At step 0 the weights come from `train.init` or `train.vectors`, and are otherwise random.
     """
     history: History
-    """The corpus files and held-out pairs that `earlier` recorded, and sentences trained on."""
+    """The files and held-out pairs that `earlier` recorded, and the sentences not to hold out."""
 
 
 def plan(
@@ -98,10 +98,12 @@ def plan(
     fork: Fork | None = None,
     plugin: PluginLike | None = None,
 ) -> RunPlan:
-    """Plan a run, or refuse one that its folder, its parent or its plug-in rules out.
+    """Decide whether a run is fresh, resumed or forked, and settle its config and plug-in.
 
-    All hosts must call this together. It leaves the run folder as it is. Without a `run`, the plan
-    is for a fresh run, of which only the data will be prepared.
+    Refuses a run that conflicts with its folder, its parent or its plug-in. All hosts must call
+    this together. With several hosts or in a bucket, it writes and removes a probe file in the run
+    folder, and changes no other file there. Without `run`, it plans a fresh run only to prepare the
+    data.
     """
     decisions: dict[str, Any] = {}
     loaded = None
@@ -134,7 +136,7 @@ def plan(
 
 
 def _find_start(run: Run | None, fork: Fork | None) -> tuple[Kind, int]:
-    """The kind of run, and the step of the checkpoint that it starts from, or 0."""
+    """Return whether the run is fresh, resumed or forked, and the step that it starts from."""
     if not run:
         return "fresh", 0
     newest = max(Checkpoints(run.checkpoints).steps(), default=0)
@@ -162,10 +164,10 @@ def _earlier_run(kind: Kind, run: Run | None, fork: Fork | None) -> Run | None:
 
 
 def inherit_settings(config: Config, run: Run | None, earlier: Run | None = None) -> Config:
-    """The config with what it takes from a starting model, a given vocabulary and an earlier run.
+    """Return `config` with the settings it inherits from a model, a tokenizer or an earlier run.
 
-    `earlier` is the run that is resumed or forked, and by default `run` if that has begun. It has
-    stored the model's shape and the vocabulary's size, so the files they came from may be gone.
+    `earlier` is the run to resume or fork, by default `run` if that has begun. Its stored model
+    shape and vocabulary size are used, so `train.init` and `data.tokenizer` need no longer exist.
     """
     earlier = earlier or (run if run and run.has_begun else None)
     stored = earlier.config() if earlier else None
@@ -189,7 +191,7 @@ def inherit_settings(config: Config, run: Run | None, earlier: Run | None = None
 def _with_starting_model(
     config: Config, name: str, run: Run | None, stored: Config | None
 ) -> Config:
-    """The config with the shape, vocabulary size and input limit of the model in `train.init`."""
+    """Return `config` with the shape, vocabulary size and input limit of the `train.init` model."""
     init = absolute_path(name)
     if run and run.folder.resolve() in (init, init.parent) and run.exists:
         raise UserError(f"{run.folder} cannot start from its own model.\n{ELSEWHERE}")
@@ -227,7 +229,7 @@ def _with_starting_model(
 
 
 def _with_whisper_audio(config: Config, media: dict[str, Any]) -> Config:
-    """If `media` is a Whisper model's, the config takes the audio settings that it leaves unset."""
+    """Fill the unset audio settings of `config` from `media`, if those describe a Whisper model."""
     if media.get("front_end") != "whisper" or config.media.kind != "audio":
         return config
     settings = config.model_dump(exclude_unset=True)
@@ -237,7 +239,7 @@ def _with_whisper_audio(config: Config, media: dict[str, Any]) -> Config:
 
 
 def fit_to_plugin(config: Config, plugin: Plugin) -> Config:
-    """Check a plug-in, and give the config its settings and a batching that it supports."""
+    """Check `plugin`, and return `config` with its settings and a batching that it supports."""
     findings = plugins.check_plugin(config, plugin)
     if findings.depends_on_packing and config.train.batching == "packed":
         notice(
@@ -253,7 +255,7 @@ def _with_keys(config: Config, section: str, **keys: object) -> Config:
 
 
 def _with_own_paths(settings: dict[str, Any], own: Config) -> Config:
-    """A config of the first host's final `settings`, with the file paths of this host's `own`."""
+    """Build a config from the first host's `settings`, with the file paths of the config `own`."""
     own_settings = own.model_dump(mode="json")
     for section, key in (path.split(".") for path in _HOST_PATHS):
         settings[section][key] = own_settings[section][key]
@@ -265,7 +267,7 @@ def check_folder_is_writable(run: Run) -> None:
 
 
 def check_folder(config: Config, run: Run) -> None:
-    """Refuse a folder that holds another run or a later step."""
+    """Refuse a folder that holds a different run, is past `train.steps`, or cannot be resumed."""
     run.check_settings(config)
     newest = max(Checkpoints(run.checkpoints).steps(), default=0)
     if newest > config.train.steps:
@@ -310,7 +312,7 @@ def check_same_config(config: Config) -> None:
 
 
 def _check_shared_folder(run: Run) -> None:
-    """Check that every host sees a file that the first host writes. Their paths may differ."""
+    """Check that all hosts share the run folder, by looking for a file the first host writes."""
     if multihost.count() == 1:
         return
     probe = run.folder / multihost.broadcast(lambda: f".t2t-{uuid.uuid4().hex}")

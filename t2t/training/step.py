@@ -58,10 +58,10 @@ def train_step(
     seed: int,
     teacher_spec: ModelSpec | None,
 ) -> tuple[TrainState, dict[str, Array]]:
-    """One update: the loss, its gradient, and a step of the optimizer.
+    """Make one update, and return the new train state and the step's metrics.
 
-    The gradient is summed over all real target tokens and divided by their number once. So padding,
-    gradient accumulation and the number of devices change only the dropout masks and the rounding.
+    The gradient is summed over all non-padding target tokens and divided by their number once. So
+    padding, gradient accumulation and the device count change only dropout masks and rounding.
     """
 
     def loss_fn(

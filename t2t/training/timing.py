@@ -20,19 +20,19 @@ from t2t.training.trainer import Trainer, TrainSetup, zeros_like
 _TIMED_MICRO_BATCHES = 4
 _BUCKET_FILL = 27 / 32  # The share of a bucket that real tokens fill, as on WMT.
 TimedSteps = Callable[[range], float]
-"""Trains on the batches of those numbers, waits for the devices, and returns the last loss."""
+"""Trains on the batches in a range, waits for the devices, and returns the last loss."""
 
 
 class Timing(NamedTuple):
     tokens_per_second: float
     seconds_to_compile: float
     train: TimedSteps
-    """Runs more of the steps that were timed."""
+    """A function that runs more train steps with the model and the batches that were timed."""
     trainer: Trainer
 
 
 def compile_trainer(setup: TrainSetup, batches: DataLoader, numbers: range) -> Trainer:
-    """Compile the step for the batches in `numbers`. Frozen weights are zeros, as for timing."""
+    """Compile a `Trainer` for timing the batches in `numbers`. Any frozen weights are zeros."""
     with StepCompiler(setup) as compiler:
         compiler.start(layouts_of(batches, numbers))
         frozen = setup.place_frozen(zeros_like(setup.frozen_shapes))
@@ -40,7 +40,7 @@ def compile_trainer(setup: TrainSetup, batches: DataLoader, numbers: range) -> T
 
 
 def stepper(trainer: Trainer) -> TimedSteps:
-    """A function that trains a freshly initialized model, each call continuing the last."""
+    """Return a function that trains a new model on given batches, keeping state between calls."""
     setup = trainer.setup
     state = setup.place(setup.first_state())
 
@@ -55,7 +55,7 @@ def stepper(trainer: Trainer) -> TimedSteps:
 
 
 def trial(setup: TrainSetup, batches: DataLoader, seconds: float) -> Timing:
-    """Compile, warm up, and then train for about `seconds`. All hosts get the same result."""
+    """Compile the step, warm up, and time about `seconds` of training. Hosts share the result."""
     begun = time.monotonic()
     trainer = compile_trainer(setup, batches, range(batches.plan.updates_per_epoch))
     train = stepper(trainer)
@@ -73,7 +73,7 @@ def trial(setup: TrainSetup, batches: DataLoader, seconds: float) -> Timing:
 
 
 def usual_speed(setup: TrainSetup, micro_batch_tokens: int, length: int, seconds: float) -> Timing:
-    """Time training on synthetic sentences of `length`, in updates of a few micro-batches."""
+    """Time training on random sentences of `length` tokens, with a few micro-batches per update."""
     config, mesh, longest = setup.config, setup.mesh, setup.config.data.max_length
     tokens = min(config.train.batch_tokens, _TIMED_MICRO_BATCHES * mesh.size * micro_batch_tokens)
     is_packed = config.train.batching == "packed"
@@ -85,7 +85,7 @@ def usual_speed(setup: TrainSetup, micro_batch_tokens: int, length: int, seconds
 def synthetic(
     config: Config, mesh: Mesh, micro_batch_tokens: int, tokens: int, length: int, width: int
 ) -> DataLoader:
-    """A data loader with one batch of `tokens` random tokens.
+    """Return a data loader with one batch of about `tokens` random tokens, for timing.
 
     Its first sentence has `width` tokens, and the others have `length`.
     """

@@ -97,7 +97,7 @@ class TrainSetup:
         return {name: x for name, x in parameters.items() if name not in frozen}, frozen
 
     def first_state(self, pretrained: Parameters | None = None) -> TrainState:
-        """The train state before the first step, in host memory as a restored state is."""
+        """Return the initial train state in host memory, in the form of a restored checkpoint."""
         weights = first_weights(self.model_spec, self.config.train.seed, pretrained or {})
         parameters, _ = self.split_frozen(weights)
         if self.model_spec.plugged("optimizer"):
@@ -119,7 +119,7 @@ class TrainSetup:
         return _convert_state(state, self.stacking.unstack, optimizers.from_stacks)
 
     def jit_step(self, fused_widths: Collection[int] = ()) -> jax.stages.Wrapped:
-        """`train_step` under `jax.jit`. It donates its state, which the caller must not reuse."""
+        """Return `train_step` under `jax.jit`. The state is donated, so do not reuse it."""
         factory = attention_for(attention, self.backend, fused_widths)
         step = partial(
             train_step,
@@ -144,7 +144,7 @@ class TrainSetup:
         return lowered.compile(kernels.compiler_options)
 
     def arguments(self, layout: Layout) -> tuple[TrainState, JoinedBatch, FrozenParams]:
-        """The shapes and shardings of the train step's arguments."""
+        """Return the shapes and shardings of the train step's arguments, for a batch `layout`."""
         shard = self.config.train.shard
 
         def on_mesh(
@@ -195,9 +195,10 @@ class Trainer:
     def update(
         self, state: TrainState, batch: JoinedBatch, number: int
     ) -> tuple[TrainState, dict[str, jax.Array]]:
-        """Send train step `number` to the devices, and return its future state and results.
+        """Dispatch train step `number` to the devices, and return the new state and the metrics.
 
-        It donates `state`. It waits only if more than `MOST_QUEUED` earlier steps have yet to run.
+        `state` is donated. The call blocks only if over `MOST_QUEUED` earlier steps have yet to
+        run.
         """
         with watchdog.waiting_for_devices():
             if len(self._queued) > MOST_QUEUED:
@@ -208,7 +209,7 @@ class Trainer:
 
 
 def first_weights(model_spec: ModelSpec, seed: int, pretrained: Parameters) -> Parameters:
-    """All of a model's initial weights: those in `pretrained`, and random ones for the rest."""
+    """Return a model's initial weights: those in `pretrained`, and random ones for the rest."""
     names = parameter_shapes(model_spec).keys()
     if names - pretrained.keys():
         pretrained = jax.device_get(init_parameters(model_spec, seed)) | pretrained
@@ -216,7 +217,7 @@ def first_weights(model_spec: ModelSpec, seed: int, pretrained: Parameters) -> P
 
 
 def bytes_needed(compiled: jax.stages.Compiled) -> int:
-    """A compiled step's memory on one device, as XLA counts it.
+    """Return the bytes of memory that a compiled step needs on one device, as XLA counts them.
 
     The state counts once, because the new state reuses the donated buffers of the old one.
     """
@@ -228,14 +229,14 @@ def bytes_needed(compiled: jax.stages.Compiled) -> int:
 
 
 def zeros_like(shapes: Tree) -> Tree:
-    """Arrays of zeros in host memory, for a tree of shapes."""
+    """Return a tree of NumPy arrays of zeros, with the shapes and dtypes of the tree `shapes`."""
     return jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
 
 
 def _convert_state(state: TrainState, convert: _Convert, convert_flat: _Convert) -> TrainState:
     """Apply `convert` to the parameters and to each of Adam's moments.
 
-    A plug-in's optimizer has a flat state instead of moments, to which `convert_flat` is applied.
+    A plug-in optimizer's state is a flat dictionary instead, and goes through `convert_flat`.
     """
     if isinstance(state.optimizer, dict):
         return TrainState(convert(state.parameters), convert_flat(state.optimizer))

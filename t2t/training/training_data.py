@@ -48,10 +48,10 @@ class TrainingData:
     digests: dict[str, str]
     """The hash of each split of the original corpus, and of any teacher's weights."""
     teacher: Teacher | None
-    """The teacher, if its distributions are to be learned."""
+    """The distillation teacher if the run learns its output distributions, or else None."""
 
     def buckets_from_sample(self) -> list[Shape]:
-        """The batch shapes that a sample of a large corpus suggests. A small corpus gets none."""
+        """Estimate the batch shapes from a sample of the corpus. A small corpus gives []."""
         data, train = self.config.data, self.config.train
         if train.batching != "buckets":
             return []
@@ -72,7 +72,7 @@ class TrainingData:
 
 
 def read_training_data(run_plan: RunPlan, tokenizer: Tokenizer | None = None) -> TrainingData:
-    """Read the corpus on each host. Without a `tokenizer`, the first host makes or loads one."""
+    """Read the corpus on each host. If `tokenizer` is None, the first host learns or loads one."""
     config = run_plan.config
     teacher = Teacher.of(config, run_plan.plugin)
     text = original = gather_for_training(config.data, run_plan.history)
@@ -110,7 +110,7 @@ def _check_corpus_is_unchanged(run_plan: RunPlan, text: Splits, digests: dict[st
 
 
 def _choose_tokenizer(run_plan: RunPlan, text: Splits, teacher: Teacher | None) -> Tokenizer:
-    """The tokenizer of the earlier run, the starting model or the teacher, or the config's."""
+    """Return the tokenizer of the earlier run, `train.init` or the teacher, else the config's."""
     config = run_plan.config
     if run_plan.earlier:
         return run_plan.earlier.tokenizer()
@@ -122,7 +122,7 @@ def _choose_tokenizer(run_plan: RunPlan, text: Splits, teacher: Teacher | None) 
 
 
 def load_or_learn_tokenizer(data: DataConfig, text: Splits) -> Tokenizer:
-    """The tokenizer that `data.tokenizer` names, or else one that is learned from the text."""
+    """Load the tokenizer that `data.tokenizer` names, or else learn one from `text`."""
     if data.tokenizer:
         return extend_for_task(fine_tuning.read_tokenizer(data.tokenizer), data, text)
     return store.vocabulary(data, text)
@@ -150,8 +150,8 @@ def _check_hosts_agree(facts: Mapping[str, object], remedy: str) -> None:
 class Batches:
     """The `train.steps` batches of a config, to iterate over or to index.
 
-    Each is a `Batch` of NumPy arrays. `tokenizer` has encoded them, and `valid` holds the pairs of
-    the first validation set as text. `sets` holds those of every validation and test set.
+    Each is a `Batch` of NumPy arrays, encoded by `tokenizer`. `valid` holds the text pairs of the
+    first validation set, and `sets` holds the text pairs of every validation and test set.
     """
 
     config: Config
@@ -171,7 +171,7 @@ class Batches:
         return self.sets[keys[0]]
 
     def initial_model(self) -> Predictor:
-        """The model that `t2t.train` would start from: random, or else that of `train.init`."""
+        """Return the model that `t2t.train` would start from: `train.init`, or a random model."""
         config = self.config
         model_spec = replace(spec_of(config, self.tokenizer), plugin=self._plugin)
         pretrained = fine_tuning.pretrained_weights(config, model_spec, self._data)

@@ -42,14 +42,14 @@ _Figures = dict[str, float]
 
 
 class ValidationSet(NamedTuple):
-    """The lines of one validation set in one direction."""
+    """The sources and references of one validation set, in one translation direction."""
 
     scored: ScoredSet
     sources: list[str]
     references: list[str]
 
     def predict_and_score(self, predictor: Predictor) -> tuple[list[str], _Figures]:
-        """The model's outputs, and their main score with any length ratio."""
+        """Decode this set's sources, and return the outputs with their score and length ratio."""
         predictor = predictor.with_languages(*self.scored.languages)
         task, decode = predictor.metadata.task, predictor.metadata.decode
         outputs = predictor.predict(self.sources, split=False, raw=True)
@@ -57,7 +57,7 @@ class ValidationSet(NamedTuple):
 
 
 def validation_sets(config: Config, text: Splits) -> list[ValidationSet]:
-    """Each validation set and direction, cut down to `train.valid_lines` evenly spaced pairs."""
+    """Return each validation set per direction, cut to `train.valid_lines` evenly spaced pairs."""
     sets = []
     for key, scored in config.data.scored_sets("valid").items():
         if key in text.scored:
@@ -69,10 +69,10 @@ def validation_sets(config: Config, text: Splits) -> list[ValidationSet]:
 
 
 class Validation:
-    """Measures the weights in training on each validation set, in each of its directions.
+    """Computes the loss and the score of the model in training, on each validation set.
 
-    The metrics `valid_*` are those of the first set, as means over its directions. With several
-    sets or directions, each also has its own, such as `valid/en-de/bleu`.
+    The metrics `valid_*` are the first set's, averaged over its translation directions. With
+    several sets or directions, each also gets metrics of its own, such as `valid/en-de/bleu`.
     """
 
     def __init__(
@@ -95,7 +95,7 @@ class Validation:
         )
 
     def with_options(self, compiler_options: dict[str, Any]) -> Self:
-        """This validation with other XLA options, for when the train step fell back to those."""
+        """Return this object set to use `compiler_options`, to match a train step's fallback."""
         if compiler_options == self._options:
             return self
         other = copy.copy(self)
@@ -103,11 +103,11 @@ class Validation:
         return other
 
     def add_scores(self, step: Step) -> None:
-        """A hook that adds the validation losses and scores to the step's metrics."""
+        """Add the validation losses and scores to `step.metrics`. The training loop calls this."""
         step.metrics |= self(step.number, step.state.parameters)
 
     def add_losses(self, step: Step) -> None:
-        """A hook that adds and prints only the validation losses, which needs no search."""
+        """Add the validation losses to `step.metrics` and print them, without running a search."""
         if "valid_loss" not in step.metrics:
             step.metrics |= self._name_metrics(self._losses(step.state.parameters))
             notice(
@@ -122,10 +122,11 @@ class Validation:
         return self._name_metrics([self._score(step, predictor, *each) for each in losses])
 
     def warm_up(self, parameters: Parameters) -> None:
-        """Compile validation's programs while the train step compiles, and not in a later pause.
+        """Compile validation's programs while the train step compiles, to avoid a pause later.
 
-        It does nothing on a CPU, which has no cores to spare. Nor does it with sharding or several
-        hosts, whose collectives may time out or deadlock while the compiler tunes on the same GPUs.
+        This is skipped on a CPU, which has no cores to spare. It is also skipped with FSDP or
+        several hosts, whose collectives may time out or deadlock while the compiler autotunes on
+        the GPUs.
         """
         setup = self._setup
         has_collectives = setup.mesh.is_multi_process or setup.config.train.shard
@@ -144,7 +145,7 @@ class Validation:
                 valid.predict_and_score(predictor)
 
     def _encode(self, valid: ValidationSet, micro_batch_tokens: int) -> DataLoader:
-        """The batches for a set's loss. Pairs over `data.max_length` count only for the score."""
+        """Batch the pairs of `valid` to compute its loss, without those over `data.max_length`."""
         config, pairs = self._setup.config, list(zip(valid.sources, valid.references, strict=True))
         sides = encode_pairs(pairs, self._metadata.task.tokenizer, valid.scored.languages)
         is_fitting = np.maximum(*(side.lengths() for side in sides)) <= config.data.max_length
@@ -162,7 +163,7 @@ class Validation:
         )
 
     def _losses(self, stacks: Stacks) -> list[_Figures]:
-        """Each set's loss with and without label smoothing, and its perplexity."""
+        """Return each validation set's smoothed and unsmoothed loss, and its perplexity."""
         setup, by_set = self._setup, []
         for batches in self._batches:
             totals = np.zeros(3)
@@ -177,7 +178,7 @@ class Validation:
     def _score(
         self, step: int, predictor: Predictor, valid: ValidationSet, losses: _Figures
     ) -> _Figures:
-        """A set's losses together with its scores, which are printed with a few samples."""
+        """Decode and score the set `valid`, print samples, and return `losses` plus the scores."""
         scored, sources, references = valid
         outputs, scores = valid.predict_and_score(predictor)
         task, plugin, figures = (
@@ -202,7 +203,7 @@ class Validation:
         return figures
 
     def _name_metrics(self, figures: list[_Figures]) -> dict[str, float]:
-        """Each set's figures under the names that they have in `metrics.jsonl`."""
+        """Merge all validation sets' losses and scores in a dict, keyed as in `metrics.jsonl`."""
         by_set = list(zip((each.scored for each in self._sets), figures, strict=True))
         first_name = self._sets[0].scored.name
         means = _means([of_set for scored, of_set in by_set if scored.name == first_name])
@@ -220,9 +221,9 @@ class Validation:
 
 
 def jit_loss_sums(setup: TrainSetup, compiler_options: dict[str, Any]) -> jax.stages.Wrapped:
-    """The function `sums(stacks, frozen, batch)`, which measures the loss without dropout.
+    """Return a jitted function `sums(stacks, frozen, batch)` that sums the loss without dropout.
 
-    It gives a row for each device: the smoothed loss, the plain loss, and the number of tokens.
+    Its result has a row for each device: the smoothed loss, the plain loss, and the token count.
     """
     objective = paper_objective(setup.config.train.label_smoothing, setup.model_spec.plugin)
 
@@ -239,11 +240,11 @@ def jit_loss_sums(setup: TrainSetup, compiler_options: dict[str, Any]) -> jax.st
 
 
 def choose_alpha(model: Predictor, sets: Sequence[ValidationSet]) -> float:
-    """The length penalty with the best score on the first validation set, over its directions.
+    """Return the length-penalty exponent alpha that scores best on the first validation set.
 
-    A higher alpha gives longer outputs. So if the model's own alpha gives outputs that are too
-    long, lower ones are tried until the outputs are too short, and the other way round. The alpha
-    that was tried first wins a tie.
+    Scores are averaged over translation directions. A higher alpha gives longer outputs. So if the
+    model's own alpha gives outputs that are too long, lower values are tried until the outputs are
+    too short, and the other way round. The alpha that was tried first wins a tie.
     """
     directions = [each for each in sets if each.scored.name == sets[0].scored.name]
     task, decode = model.metadata.task, model.metadata.decode
@@ -275,7 +276,7 @@ def _means(figures: Sequence[Mapping[str, float]]) -> _Figures:
 
 
 def advice_if_too_short(steps: int, updates_per_epoch: int | None) -> str | None:
-    """The advice for a run that is too short to give a good result, or None for a longer run."""
+    """Return advice to train longer if `steps` is too few for a good result, or else None."""
     if not updates_per_epoch or steps >= min(updates_per_epoch, _ENOUGH_STEPS):
         return None
     return (
@@ -285,7 +286,7 @@ def advice_if_too_short(steps: int, updates_per_epoch: int | None) -> str | None
 
 
 def epochs_text(epochs: float) -> str:
-    """Such as "2.5 epochs" or "40% of an epoch"."""
+    """Format a number of epochs as text, such as "2.5 epochs" or "40% of an epoch"."""
     if epochs >= 0.995:
         return f"{epochs:,.1f} epochs"
     return f"{epochs:.0%} of an epoch" if epochs >= 0.01 else "under 1% of an epoch"

@@ -54,7 +54,7 @@ def check_starting_model(task: Task, config: Config, name: Path) -> None:
 
 
 def read_tokenizer(name: str) -> Tokenizer:
-    """The tokenizer of a SentencePiece file, a run, a model folder or a Hugging Face name."""
+    """Load the tokenizer of a SentencePiece file, a run, a model folder or a Hugging Face model."""
     path = locate(name)
     if (run := Run(path)).exists:
         return run.tokenizer().without_head
@@ -73,7 +73,7 @@ def read_tokenizer(name: str) -> Tokenizer:
 
 
 def adapt_tokenizer(init: str, config: Config, text: Splits) -> Tokenizer:
-    """The tokenizer of the model `init`, extended for this corpus, and trimmed to it if asked."""
+    """Return the tokenizer of the model `init`, extended for the corpus and optionally trimmed."""
     tokenizer = _add_missing_characters(describe(init).task.tokenizer, config, text)
     tokenizer = extend_for_task(tokenizer, config.data, text)
     if not config.train.trim_vocabulary:
@@ -86,7 +86,7 @@ def adapt_tokenizer(init: str, config: Config, text: Splits) -> Tokenizer:
 
 
 def _add_missing_characters(tokenizer: Tokenizer, config: Config, text: Splits) -> Tokenizer:
-    """An imported model's tokenizer, with every character of the training text that it lacks.
+    """Return an imported model's `tokenizer`, extended by the training characters that it lacks.
 
     t2t's own tokenizers can spell any character in bytes, and are returned as they are.
     """
@@ -113,7 +113,7 @@ def _add_missing_characters(tokenizer: Tokenizer, config: Config, text: Splits) 
 def _check_frozen_vocabulary(
     tokenizer: Tokenizer, sources: set[str], targets: set[str], text: Splits
 ) -> None:
-    """Refuse target characters that a fixed vocabulary lacks, and warn of such source ones."""
+    """Refuse target characters that a frozen vocabulary lacks, and warn if sources have any."""
     if unwritable := unknown_characters(tokenizer, targets):
         lacking = set(unwritable)
         count = sum(not lacking.isdisjoint(target) for _, target in text.kept_pairs())
@@ -137,7 +137,7 @@ def _list_characters(characters: list[str]) -> str:
 
 
 def pretrained_weights(config: Config, model_spec: ModelSpec, corpus: Prepared) -> Parameters:
-    """The weights that a fresh run takes from `train.init` or `train.vectors`, if any."""
+    """Return the weights that a fresh run takes from `train.init` or `train.vectors`, if any."""
     if config.train.init:
         weights = starting_weights(config.train.init, corpus.tokenizer, model_spec.plugin)
         plugins.check_starting_weights(weights, config, model_spec)
@@ -148,7 +148,7 @@ def pretrained_weights(config: Config, model_spec: ModelSpec, corpus: Prepared) 
 
 
 def starting_weights(init: str, tokenizer: Tokenizer, plugin: Plugin | None = None) -> Parameters:
-    """The weights of the model `init`, with embeddings for the vocabulary of `tokenizer`.
+    """Load the weights of the model `init`, with embeddings for the vocabulary of `tokenizer`.
 
     A subword that the model lacks starts as the mean of the model's subwords that spell it.
     """
@@ -173,7 +173,7 @@ def starting_weights(init: str, tokenizer: Tokenizer, plugin: Plugin | None = No
 def _tables_from_vectors(
     name: str, config: Config, model_spec: ModelSpec, data: Prepared
 ) -> Parameters:
-    """Embedding tables that hold the word vectors of a file in GloVe's format.
+    """Build embedding tables from the word vectors in the file `name`, which has GloVe's format.
 
     Words that the file lacks get random vectors with the same standard deviation.
     """
@@ -191,7 +191,7 @@ def _tables_from_vectors(
 
 
 def _coverage_lines(config: Config, data: Prepared, known: list[int]) -> list[str]:
-    """For each language, how many of its words and of its running text have `known` token ids."""
+    """Return a line per language that says what share of its words have their ids in `known`."""
     tokenizer, lines = data.tokenizer.without_head, []
     sides = zip(config.data.languages, (data.source, data.target), strict=True)
     for language, side in list(sides)[: len(config.data.text_sides)]:

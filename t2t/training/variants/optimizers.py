@@ -44,12 +44,12 @@ def orthogonalize(
 def scale_by_muon(
     adam: optax.GradientTransformation, beta1: float, mesh: Mesh, dtype: DTypeLike
 ) -> optax.GradientTransformation:
-    """Muon (Jordan et al. 2024), which updates each matrix by its orthogonalized momentum.
+    """Return Muon (Jordan et al. 2024), which updates a matrix by its orthogonalized momentum.
 
-    That is for the linear layers' matrices. Embeddings, norms and biases are left to `adam`.
-    Unlike Optax's Muon, it keeps Adam's state for all tensors, so a run can fork from one optimizer
-    to the other. It also divides the matrices among the devices, as orthogonalizing all of them
-    would take each device a third of a small step.
+    Only linear layers' matrices are updated that way, and `adam` updates all other tensors. Unlike
+    Optax's Muon, this one keeps Adam's state for all tensors, so a run can fork from one optimizer
+    to the other. It also divides the matrices among the devices, because orthogonalizing all of
+    them on each device would take a third of a small step's time.
     """
 
     def on_one_device(matrices: Array) -> Array:
@@ -90,11 +90,12 @@ def scale_by_muon(
 def wrap_plugin_optimizer(
     plugged: optax.GradientTransformation, clip_norm: float | None, stacking: Stacking
 ) -> optax.GradientTransformation:
-    """A plug-in's optimizer, after any clipping, in the form that the step and checkpoints take.
+    """Wrap a plug-in's optimizer for the train step and checkpoints, and add gradient clipping.
 
-    It sees every tensor by itself, under its name, because a stack would change any rule that takes
-    a tensor's norm or rank. Its state becomes a flat dictionary of arrays, which `init` gives as a
-    checkpoint holds it. In `update` each array is a stack of one, to be sharded like other stacks.
+    `plugged` sees each tensor unstacked and by name, because stacking would change any rule that
+    uses a tensor's norm or rank. Its state becomes a flat dictionary of arrays. `init` returns them
+    as a checkpoint holds them. In `update` each has a leading axis of 1, to be sharded like a
+    stack.
     """
     optimizer = optax.chain(
         optax.clip_by_global_norm(clip_norm) if clip_norm else optax.identity(),
@@ -139,12 +140,12 @@ def follows_schedule(
 
 
 def as_stacks(state: FlatState) -> FlatState:
-    """Make each array of a plug-in optimizer's state a stack of one."""
+    """Add a leading axis of size 1 to each array of a plug-in optimizer's state."""
     return {name: x[None] for name, x in state.items()}
 
 
 def from_stacks(state: FlatState) -> FlatState:
-    """The inverse of `as_stacks`."""
+    """Remove the leading axis that `as_stacks` added to each array of an optimizer's state."""
     return {name: x[0, ...] for name, x in state.items()}
 
 

@@ -1,7 +1,7 @@
 """A run's plug-in: loading it, and trying it on synthetic input before any data is read.
 
 A plug-in declares nothing about itself. Whether it is causal, and whether it allows packing, is
-found by giving the model the same pairs in other surroundings and comparing the logits.
+found by giving the model the same pairs with other padding and packing, and comparing the logits.
 """
 
 import math
@@ -58,7 +58,7 @@ _Sentences = list[list[int]]
 
 
 class Findings(NamedTuple):
-    """What trials on synthetic pairs have shown of a model with a plug-in's layers."""
+    """The results of testing a model with a plug-in's layers on synthetic sentence pairs."""
 
     is_not_finite: bool = False
     sees_ahead: bool = False
@@ -69,7 +69,7 @@ class Findings(NamedTuple):
 def load_plugin(
     named: PluginLike | None, config: Config, earlier: Run | None, is_fork: bool
 ) -> Plugin | None:
-    """Run the named file with the config's settings, if it suits the run or model to be continued.
+    """Load the plug-in file `named`, refusing one that conflicts with the run or model to continue.
 
     `earlier` is the run that is resumed, or with `is_fork` the parent. A resumed run must keep its
     plug-in's code and settings. A fork may change the loss, the schedule and the metric. A run that
@@ -137,7 +137,7 @@ def check_starting_weights(pretrained: Parameters, config: Config, model_spec: M
 
 
 def check_plugin(config: Config, plugin: Plugin) -> Findings:
-    """Try each part of a plug-in, and refuse a faulty one with the line that defines it."""
+    """Test each part of `plugin` on synthetic input. The error for a faulty part gives its line."""
     model_spec = trial_spec(ModelSpec(config.model, 0, plugin=plugin))
     for part, needed in ("attention", "full"), ("positions", "sinusoidal"):
         if part in plugin.parts and getattr(config.model, part) != needed:
@@ -158,7 +158,7 @@ def check_plugin(config: Config, plugin: Plugin) -> Findings:
 
 
 def _part_to_blame(model_spec: ModelSpec, plugin: Plugin, finding: str) -> str:
-    """The first of the plug-in's parts that gives the `finding` alone, or else the last part."""
+    """Return the first plug-in part that causes the fault `finding` alone, else the last part."""
     *others, last = (part for part in MODEL_PARTS if part in plugin.parts)
     alone = ((part, replace(model_spec, plugin=plugin.only(part))) for part in others)
     return next((part for part, spec in alone if getattr(_run_trials(spec), finding)), last)
@@ -311,7 +311,7 @@ _FUNCTION_CHECKS = {
 
 
 def _run_trials(model_spec: ModelSpec) -> Findings:
-    """Find whether a pair's logits change with its later tokens, its padding or its packing."""
+    """Test whether a pair's logits are finite, and depend on later tokens, padding or packing."""
     config, size, random = model_spec.config, model_spec.vocab_size, np.random.default_rng(0)
     longest = config.max_positions if config.positions == "learned" else _WIDER
     sources, targets, sources_before, targets_before = (
@@ -367,7 +367,7 @@ def _run_trials(model_spec: ModelSpec) -> Findings:
 
 
 def _pack_side(width: int, *columns: _Sentences) -> Side:
-    """A side whose row n holds sentence n of each column, one after the other."""
+    """Pack sentences into rows of `width` tokens. Row n gets sentence n of each of `columns`."""
     in_order = [sentence for row in zip(*columns, strict=True) for sentence in row]
     rows = len(columns[0])
     return lay_out(Ragged.of(in_order), np.repeat(np.arange(rows), len(columns)), (rows, width))

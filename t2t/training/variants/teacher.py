@@ -60,7 +60,7 @@ class Teacher:
         return self.metadata.spec()
 
     def tokenizer_for_student(self, config: Config) -> Tokenizer:
-        """The teacher's vocabulary, which a student must share to learn its distributions."""
+        """Return the teacher's tokenizer, which a student must share to learn its distributions."""
         tokenizer = self.metadata.task.tokenizer.without_head
         if (tokenizer.size, tokenizer.kind) != (config.data.vocab_size, config.data.vocabulary):
             notice_once(
@@ -70,7 +70,7 @@ class Teacher:
         return tokenizer
 
     def translate_corpus(self, text: Splits) -> Splits:
-        """The corpus with the teacher's translations as its training targets.
+        """Return the corpus `text` with the teacher's translations as its training targets.
 
         The translations are cached a block at a time, so an interruption loses only one block.
         """
