@@ -60,8 +60,9 @@ def swapped_sides(name: object, expected: Pair) -> UserError:
     """Return the error for a corpus whose source and target languages look swapped."""
     return UserError(
         f"In {name}, the side that is read as {expected[0]} looks like {expected[1]}, and the "
-        "other way round.\nSwap them: with --columns 2,1 in a table, or --source and --target. "
-        + IF_IT_IS_RIGHT
+        "other way round.\nSwap them: with --columns 2,1 or 1,2 in a table, or --source and "
+        "--target. If the files differ in their order, write a config that has `columns` for "
+        f"each.\n{IF_IT_IS_RIGHT}"
     )
 
 

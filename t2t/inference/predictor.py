@@ -183,7 +183,8 @@ class Predictor:
         source, target = (locate(each) if is_path(each) else None for each in (path, output))
         kind = documents.format_of(plain_name(source) if source else "", format)
         if target:
-            outputs.check_file(target, *filter(None, [source]))
+            inputs = [locate(each) for each in (path, glossary) if is_path(each)]
+            outputs.check_file(target, *inputs)
         options = self.options(beam, alpha, 1, no_repeat, sampling, shortlist)
         task, terms = self._translation_with(glossary)
         languages, name = (task.source_lang, task.target_lang), str(source or "The input")

@@ -254,7 +254,7 @@ def _validate(entries: Iterable[_Entry]) -> list[tuple[str, str]]:
         texts = [side if isinstance(side, str) else "" for side in pair]
         sides = zip(texts, texts[::-1], strict=True)
         if len(kept := [a for a, b in sides if a.strip() and not is_missing_value(a, b)]) < 2:
-            cause = f"{kept[0]!r} has nothing on its other side" if kept else "There is no term"
+            cause = f"{kept[0]!r} has a blank or an error beside it" if kept else "There is no term"
             advice = "To keep a term as it is, give it as its own translation."
             raise FaultyEntry(f"{where}: {cause}.\n{advice}")
         if max(map(len, texts)) > _LONGEST_TERM:

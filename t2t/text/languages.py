@@ -80,6 +80,16 @@ def full_name(spelling: str) -> str:
     return language.display_name("en") if (language := parse(spelling)) else spelling
 
 
+@functools.cache
+def usual_spellings(spelling: str) -> frozenset[str]:
+    """Return a language's codes and its English and native names, in lower case."""
+    if not parse(spelling):
+        return frozenset([spelling.casefold()])
+    base = Language.get(code(spelling))
+    usual = spelling, tag(spelling), str(base), base.to_alpha3(), name(spelling), base.autonym()
+    return frozenset(map(str.casefold, usual))
+
+
 def is_common(label: str) -> bool:
     """Whether a label names a language that has a two-letter code.
 

@@ -112,6 +112,14 @@ def test_one_string_is_not_taken_for_a_prefix_a_letter(model):
         list(model.translate_batches([["dog", "cat"]], prefixes="rot"))
 
 
+def test_a_document_s_translation_does_not_replace_its_glossary(model, tmp_path):
+    (tmp_path / "in.txt").write_text("dog\n")
+    (terms := tmp_path / "terms.tsv").write_text("en\tde\ndog\tHund\n")
+    with pytest.raises(t2t.UserError):
+        model.translate_file(tmp_path / "in.txt", terms, glossary=terms)
+    assert terms.read_text() == "en\tde\ndog\tHund\n"
+
+
 def test_threads_can_share_a_model(model):
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(model.translate, [["red dog"], ["big cat", "two"]] * 10))

@@ -32,6 +32,10 @@ _WELL_QUOTED = re.compile(rf'(?:{_CELL}(?:\t|\r?\n))*+(?:"(?:[^"]++|"")*+)?')
 _BY_POSITION = "<source>", "<target>"  # The labels of two columns that are known by their position.
 _MOST_COLUMNS, _COLUMNS_SHOWN = 1000, 30
 _HEADER_ROWS = 20  # The header must be among this many rows at the top.
+_COLUMNS_APPLY = (
+    "--columns applies to every file of the command. Give it the columns' headers, or write a "
+    "config that has `columns` for each file."
+)
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Row]:
@@ -183,8 +187,15 @@ def _records(
     """
     headings = set(map(_folded, header))
     for line, cells in rows:
-        if _folded(cells[0]) in headings and set(map(_folded, cells)) == headings:
-            header = _labels_from_header(tuple(cells), f"{name}, line {line:,}", options)
+        is_repeated = _folded(cells[0]) in headings and set(map(_folded, cells)) == headings
+        if is_repeated or _names_both_languages(cells, header, options):
+            where = f"{name}, line {line:,}"
+            if _BY_POSITION[0] in header and not options.places:
+                raise UserError(
+                    f"{where} is a header, but the rows above it have none.\n"
+                    "Add a header at the top, or save the two tables as files of their own."
+                )
+            header = _labels_from_header(tuple(cells), where, options)
             continue
         if len(cells) > len(header) and widest and not options.places:
             is_shifted = len(header) > 2 and len(cells) > widest
@@ -193,6 +204,19 @@ def _records(
         values = cells + [""] * (len(header) - len(cells))
         # A sheet's empty cell may be an error or a formula without a value, so it is missing.
         yield line, header, values if widest else [value or None for value in values]
+
+
+def _names_both_languages(cells: list[str], header: Labels, options: ReadOptions) -> bool:
+    """Whether a row holds the two languages' names where a pair should be, as no real pair does."""
+    sources, targets = find_sides(header, options.wanted)
+    if len(cells) != len(header) or not (sources and targets):
+        return False
+    one, other = cells[sources[0]].strip(), cells[targets[0]].strip()
+    if " " in one or " " in other:  # Most rows end here, before any language's names are loaded.
+        return False
+    first, second = map(languages.usual_spellings, options.wanted)
+    named = {one.casefold(), other.casefold()}
+    return bool(named & (first - second) and named & (second - first))
 
 
 def _too_wide(where: str, count: int, header: Labels, options: ReadOptions) -> UserError:
@@ -217,13 +241,12 @@ def _labels_from_header(header: Labels, where: str, options: ReadOptions) -> Lab
                 )
         return header
     if max(places) >= len(header):
-        raise UserError(
-            f"{where} has {len(header)} columns.\n--columns applies to every file of the command. "
-            "Give it the columns' headers, or write a config that has `columns` for each file."
-        )
+        raise UserError(f"{where} has {len(header)} columns.\n{_COLUMNS_APPLY}")
     source, target = (header[place] for place in places)
     if not all(map(languages.closeness, options.wanted, (source, target))):
         wanted = options.wanted
+        if options.check_languages and all(map(languages.closeness, wanted, (target, source))):
+            raise language_id.swapped_sides(where, wanted)
         notice_once(f"{where}: {source!r} is read as {wanted[0]}, and {target!r} as {wanted[1]}.")
     return _labels_at(places, _BY_POSITION, len(header))
 
@@ -232,7 +255,9 @@ def _labels_without_header(rows: list[Cells], name: object, options: ReadOptions
     """Return labels that mark the source and target columns of a table that has no header."""
     full = [row for row in rows if sum(bool(cell.strip()) for cell in row[1]) > 1]
     width = max(_usual_width(rows), 1 + max(options.places or [0]))
-    if not full or width > max(len(cells) for _, cells in full):
+    if full and width > (count := max(len(cells) for _, cells in full)):
+        raise OtherContent(f"{name}, line {rows[0][0]} has {count} columns.\n{_COLUMNS_APPLY}")
+    if not full:
         raise OtherContent(
             f"{name}, line {rows[0][0]}: the table has fewer than {max(2, width)} columns.\n"
             "Name the character that separates them with --delimiter, or give a file for each "

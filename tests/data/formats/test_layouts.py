@@ -315,6 +315,28 @@ def test_a_term_list_has_one_header(show, case):
     assert pairs_in(show({"a.tsv": table}, "--from", "en", "--to", "fr")) == TERMS
 
 
+@pytest.mark.parametrize("header", ["German English", "Deutsch English", "deu eng"])
+def test_a_table_that_was_joined_on_is_read_by_its_own_header(show, header):
+    joined = lines(EN[:4], DE[:4], header="en de") + lines(DE[4:], EN[4:], header=header)
+    assert pairs_in(show({"a.tsv": joined})) == list(zip(EN, DE, strict=True))
+
+
+def test_a_header_below_rows_that_have_none_is_refused(show):
+    result = show({"a.tsv": lines(EN, DE) + lines(DE[:1], EN[:1], header="German English")})
+    assert result.status == 2 and "the rows above it have none" in result.err
+
+
+def test_a_language_s_name_with_its_translation_is_a_pair(show):
+    terms = [("house", "Haus"), ("German", "Deutsch"), ("English", "Englisch")]
+    assert pairs_in(show({"a.tsv": lines(*zip(*terms, strict=True), header="en de")})) == terms
+
+
+def test_numbered_columns_do_not_reverse_a_table_whose_header_names_the_sides(show):
+    table = lines(["Haus"], ["house"], header="de en")
+    result = show({"a.tsv": table}, "--from", "en", "--to", "de", "--columns", "1,2")
+    assert result.status == 2 and "other way round" in result.err
+
+
 def test_two_codes_below_a_phrase_are_no_header(show):
     words = [TERMS[0], ("to", "en"), TERMS[1]]
     table = lines(*zip(*words, strict=True), header="en fr")
