@@ -206,9 +206,13 @@ def _records(
         yield line, header, values if widest else [value or None for value in values]
 
 
+def _side_columns(header: Labels, options: ReadOptions) -> records.Candidates:
+    return find_sides(header, _BY_POSITION if _BY_POSITION[0] in header else options.wanted)
+
+
 def _names_both_languages(cells: list[str], header: Labels, options: ReadOptions) -> bool:
     """Whether a row holds the two languages' names where a pair should be, as no real pair does."""
-    sources, targets = find_sides(header, options.wanted)
+    sources, targets = _side_columns(header, options)
     if len(cells) != len(header) or not (sources and targets):
         return False
     one, other = cells[sources[0]].strip(), cells[targets[0]].strip()
@@ -220,7 +224,7 @@ def _names_both_languages(cells: list[str], header: Labels, options: ReadOptions
 
 
 def _too_wide(where: str, count: int, header: Labels, options: ReadOptions) -> UserError:
-    places = find_sides(header, _BY_POSITION if _BY_POSITION[0] in header else options.wanted)
+    places = _side_columns(header, options)
     return UserError(
         f"{where} has {count} cells, but the table has {len(header)}.\nPut double quotes around "
         "text that holds the delimiter, or name the right one with --delimiter. If the further "
