@@ -153,7 +153,8 @@ def prepare(
 
     data, tokenizer = settings.data, None
     if settings.train.init or settings.distill.teacher or data.tokenizer:
-        # Another model supplies the vocabulary or the target sentences. Only this case needs JAX.
+        # A starting model or `data.tokenizer` supplies the vocabulary, or a teacher the target
+        # sentences. Only this branch needs JAX, so its imports are here.
         from t2t.training.plan import plan
         from t2t.training.training_data import read_training_data
 

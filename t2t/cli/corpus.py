@@ -153,7 +153,8 @@ class Reading:
     def _columns(self) -> list[str] | None:
         """Return the two table columns to read, or None to let the reader find them.
 
-        Without --columns, --from and --to may be headers if they are not language tags ("English").
+        Without --columns, values of --from and --to that are not language tags, such as "English",
+        may serve as the column headers.
         """
         from t2t.text import languages
 

@@ -198,7 +198,10 @@ def _read_translations(
 
 
 def _language_of(files: list[Path], lines: list[str]) -> str | None:
-    """Guess a language from the names of `files`. Returns None if `lines` use another script."""
+    """Guess the language of `lines` from the names of `files`.
+
+    Returns None if no name has a language, or if `lines` are not in that language's script.
+    """
     from t2t.data.file_names import language_of
     from t2t.metrics import suits
 
@@ -266,7 +269,10 @@ def _format_task_scores(report: "Report") -> str:
 def _format_translation_scores(
     scores: "Scores", has_paper_style: bool, beside_paper_style: str = ""
 ) -> str:
-    """Format translation scores, one per line. `beside_paper_style` follows paper-style BLEU."""
+    """Format translation scores, one per line.
+
+    The text `beside_paper_style` is appended to the line with BLEU as the paper computed it.
+    """
     lines = [f"sacreBLEU         {scores.bleu:6.2f}  {scores.signature}"]
     for field in "chrf", "chrf_plus_plus", "ter":
         if (score := getattr(scores, field)) is not None:

@@ -52,7 +52,8 @@ def load(
         checkpoint=checkpoint,
     )
     if process.is_a_command():
-        # Do this after loading, which frees a copy of the weights that the OS should get back.
+        # Keep freed memory for reuse only from now on. Loading frees a temporary copy of the
+        # weights, and that memory should go back to the OS.
         process.keep_freed_memory()
     return predictor
 
@@ -60,7 +61,8 @@ def load(
 class Batches(Generic[_Item]):
     """An iterable of input batches that remembers the batch it yielded last, as `latest`.
 
-    A model's `*_batches` methods yield each batch's results before they read the next batch.
+    A model's `*_batches` methods yield each batch's results before they read the next batch, so
+    `latest` is always the input of the results just received.
     """
 
     def __init__(self, batches: Iterable[list[_Item]]) -> None:

@@ -218,7 +218,8 @@ def predict(
                 write(predictions)
         except IncompleteOutputs as error:
             incomplete = error
-    if incomplete:  # Raise outside the `with` block, where an error would discard the output file.
+    # Raise only after the `with` block, because an error inside it would discard the output file.
+    if incomplete:
         raise incomplete
 
 

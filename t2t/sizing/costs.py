@@ -71,7 +71,11 @@ def _keys_per_query(model: ModelConfig, length: Any) -> Any:
 
 
 def training_passes(model_spec: ModelSpec) -> MultiplyAdds:
-    """Count how often training computes each kind of product: forward, plus 0 to 2 gradients."""
+    """Count how many times a training step pays for each kind of matrix product.
+
+    The forward pass counts once. The gradients of the product's two operands count once each,
+    unless frozen weights make them unnecessary.
+    """
     if model_spec.adapt.method == "head":
         return MultiplyAdds(1, 0, 1, 3)
     if model_spec.adapt.freezes:
@@ -168,7 +172,8 @@ def decoding_memory(
     """Estimate the bytes to decode one sentence. With int8 weights, the KV cache is in fp32."""
     model = model_spec.config
     if model.attention == "linear":
-        # Linear attention's running sums take as much memory as a cache of this length.
+        # Linear attention keeps running sums in place of a KV cache. Count them as the number of
+        # cached target tokens that would take the same memory.
         target = model.head_widths[0] // 2
     elif model.attention != "full":
         target = min(target, model.num_global_tokens + model.window + 1)

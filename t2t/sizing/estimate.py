@@ -69,7 +69,7 @@ class Scenario:
 
     @property
     def launch_seconds(self) -> float:
-        """The time that the whole run spends launching kernels, whatever the layers' width."""
+        """The run's total overhead of launching kernels, which depends on depth but not width."""
         layers = self.model_spec.config.encoder_layers + self.model_spec.config.decoder_layers
         return self.config.train.steps * 3 * layers * self.device.layer_seconds
 
@@ -133,7 +133,10 @@ class Scenario:
         cores = self.devices if device.name == "cpu" else 1
 
         def one_pass(multiply_adds: float, weights: float, layers: int) -> float:
-            """Estimate a stack's seconds: the slower of arithmetic and reads, plus launches."""
+            """Estimate the seconds of one pass through the encoder or the decoder.
+
+            This is the longer of computing and reading the weights, plus kernel launch overhead.
+            """
             arithmetic = 2 * multiply_adds / (cores * device.flops(precision))
             reading = BYTES[precision] * weights / (1e9 * (cores * device.gigabytes_per_second))
             return max(arithmetic, reading) + layers * device.layer_seconds

@@ -29,7 +29,7 @@ _LETTER_ORDER = "LNVSPCDFQUKWM"
 
 
 class _Symbols:
-    """Creates SymPy symbols, formats formulas, and records each symbol's value and use."""
+    """Creates SymPy symbols and formats formulas. Records symbol values, and which are used."""
 
     def __init__(self) -> None:
         self.values: dict[str, int] = {}

@@ -40,9 +40,10 @@ class Device(NamedTuple):
         return "bf16" if self.bf16_teraflops and asked != "fp32" else "fp32"
 
 
-# The manufacturers' figures, without sparsity, for one JAX device. On a TPU v2 or v3, that is half
-# a chip. A TPU computes an fp32 product as six bf16 products. The P100's speed is the sustained
-# rate that the paper assumes. The columns are the fields of `Device`, in order.
+# The manufacturers' figures, without sparsity, for one JAX device, which on a TPU v2 or v3 is half
+# a chip. A TPU's fp32 speed reflects that it computes an fp32 product as six bf16 products. The
+# P100's speed is the sustained rate that the paper assumes. The columns are the fields of `Device`,
+# in order.
 DEVICES = {
     device.name: device
     for device in [

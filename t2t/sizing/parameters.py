@@ -97,9 +97,10 @@ def _has_output_table(model_spec: ModelSpec) -> bool:
 
 
 def _letters(model_spec: ModelSpec, letter: Letter = _as_number) -> dict[str, Any]:
-    """Map each letter in `LETTER_MEANINGS` to its value or its symbol, as `letter` returns it.
+    """Map each letter of the formulas, such as D for `d_model`, to `letter(name, value)`.
 
-    Widths that are equal share a symbol, so the paper's model needs only five symbols.
+    `letter` returns either the number or a SymPy symbol. Widths that are equal share a symbol, so
+    the paper's model needs only five symbols.
     """
     model, (d_k, d_v) = model_spec.config, model_spec.config.head_widths
     encoder, decoder = model.distinct_layers
@@ -206,8 +207,8 @@ def parts_of(model_spec: ModelSpec, letter: Letter = _as_number) -> dict[str, Mo
 def widest_adapters(model_spec: ModelSpec, tasks: int) -> int:
     """Return the largest `adapt.width` at which adapters save parameters, or 0 if none does.
 
-    For one task, the adapters must have fewer parameters than the model. For several tasks, one
-    base model and each task's adapters must have fewer than a whole model for each task.
+    For one task, the adapters must have fewer parameters than the model. For several `tasks`, one
+    shared model plus a set of adapters per task must be smaller than a full model per task.
     """
     whole = count_parameters(replace(model_spec, adapt=AdaptConfig()))
     one, two = (

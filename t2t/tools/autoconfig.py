@@ -73,7 +73,8 @@ def choose_config(
                 "To change that number, set train.steps."
             )
         return _resume_config(run, given)
-    for data in data_by_pair(config.data).values():  # Report a bad corpus before taking devices.
+    # Look for the corpus's files now, to report a bad corpus before JAX claims the devices.
+    for data in data_by_pair(config.data).values():
         corpora.local_parts(data.train, corpora.read_options(data))
     config = _use_splits_of_folders(config, {"valid", "test"} - given["data"].keys())
     return _choose_for_new_run(config, run, minutes, started, plugin)
@@ -104,7 +105,10 @@ def _resume_config(run: Run, given: _Settings) -> Config:
 
 
 def _use_splits_of_folders(config: Config, splits: set[str]) -> Config:
-    """Point `data.valid` or `data.test` (`splits`) at training folders that have such files."""
+    """Take validation and test sets from the training corpus's folders, if they contain any.
+
+    `splits` says which of "valid" and "test" to look for. Every language pair must have the split.
+    """
     for split in sorted(splits):
         by_language_pair = [
             corpora.names_with_split(data.train, split, corpora.read_options(data))
@@ -174,7 +178,8 @@ class _Chooser:
         for _ in range(2):
             tried = config
             speed, compile_seconds = self._time_steps(tried, min(30, max(3, seconds / 100)))
-            # The run compiles its train step again, and also beam search for validation.
+            # Reserve time for two compilations: the real run's train step, and the beam search that
+            # validation uses.
             left = seconds_left(reserved=2 * compile_seconds)
             config = self._config_for_flops(speed * cost(tried.model) * left)
             if cost(config.model) == cost(tried.model):

@@ -23,7 +23,9 @@ TRAIN_SETTINGS = {
     "average_last": 1,
 }
 WEIGHT_DECAY = {"adam": 0.05, "muon": 0.1}
-ALPHA = 1.0  # The largest length penalty used in validation. The final alpha is tuned afterwards.
+# The largest exponent of beam search's length penalty that validation uses. The finished model's
+# `decode.alpha` is tuned after training.
+ALPHA = 1.0
 # For each optimizer, (rate, power): the peak learning rate is rate * (128 / d_model) ** power.
 _PEAK_RATES = {"adam": (0.00325, 0.85), "muon": (0.01, 1.0)}
 _FEWEST_STEPS, _SMALLEST_BATCH = 300, 200
@@ -156,7 +158,10 @@ def model_shape(corpus: CorpusStats, flops: float) -> dict[str, Any]:
 
 
 def sizes_for_d_model(d_model: int) -> dict[str, int]:
-    """Choose `d_ff` and `heads` for a user's `d_model`, after the next narrower standard model."""
+    """Choose `d_ff` and `heads` for a `d_model` that the user has set.
+
+    They follow the widest model in `_SHAPES` that is no wider than `d_model`, or else the smallest.
+    """
     like = [_SHAPES[0], *(each for each in _SHAPES if each.d_model <= d_model)][-1]
     return {"d_ff": d_model * like.d_ff // like.d_model, "heads": math.gcd(like.heads, d_model)}
 
@@ -178,14 +183,20 @@ def batch_tokens(tokens: float, unit: float) -> int:
 
 
 def validation_count(corpus: CorpusStats, tokens: float) -> int:
-    """Choose the number of validations. A run of under one epoch cannot overfit, so may get one."""
+    """Choose how many times to validate during a run that trains on `tokens` tokens.
+
+    A run of under one epoch cannot overfit, so a single validation may be enough for it.
+    """
     cost = _DECODING_COST * corpus.pair_tokens * max(1, corpus.valid_pairs)
     fewest = min(3, math.ceil(tokens / corpus.epoch_tokens))
     return int(np.clip(_VALIDATION_SHARE * tokens / cost, fewest, 12))
 
 
 def valid_lines(corpus: CorpusStats, affordable: float, count: int) -> int:
-    """Choose the lines for each of `count` validations, given a budget of `affordable` tokens."""
+    """Choose how many sentences to translate in each of `count` validations.
+
+    `affordable` is the whole run's compute budget, expressed in training tokens.
+    """
     all_lines = _MOST_VALIDATION_SHARE * affordable / (_DECODING_COST * corpus.pair_tokens)
     each = max(_FEWEST_VALID_LINES, int(all_lines / (count + _ALPHA_SEARCHES)))
     return min(corpus.valid_pairs, each)
@@ -193,7 +204,8 @@ def valid_lines(corpus: CorpusStats, affordable: float, count: int) -> int:
 
 def training_tokens(corpus: CorpusStats, affordable: float) -> float:
     """Choose how many tokens to train on: the `affordable` budget, less validation and testing."""
-    tests = 2 if corpus.starting_weights else 1  # The starting model is scored too.
+    # Fine-tuning translates the test set twice, because it also scores the starting model.
+    tests = 2 if corpus.starting_weights else 1
     count = validation_count(corpus, affordable)
     lines = (count + _ALPHA_SEARCHES) * valid_lines(corpus, affordable, count)
     lines += tests * corpus.test_pairs

@@ -104,7 +104,8 @@ def _prune_into_cache(
 
     Returns the path of the pruned model's folder in the cache.
     """
-    # JAX fixes the number of CPU devices on first use, so create those for later training now.
+    # JAX fixes the number of CPU devices on first use. Create the mesh now, so that the training
+    # after pruning has as many devices as it needs.
     devices.make_mesh(config.train.devices)
     metadata, weights = load_plain(name, plugin)
     if metadata.spec().plugged(*LAYERS):
@@ -178,7 +179,8 @@ def _recovery_config(
     changes |= {"checkpoint_every": max(1, steps // 4), "valid_every": steps, "average_last": 1}
     dropped = {"new_vocabulary", "vectors", "keep", "patience", "r_drop"}
     settings = config.model_dump(include={"task", "media", "decode", "plugin"}) | {
-        "data": config.data.model_dump(exclude={"tokenizer"}),  # The pruned model has a tokenizer.
+        # Leave out `data.tokenizer`, because the pruned model brings its own tokenizer.
+        "data": config.data.model_dump(exclude={"tokenizer"}),
         "name": f"{config.name}-pruned",
         "train": old.model_dump(exclude=dropped) | changes,
         "distill": distill.model_dump(),

@@ -60,7 +60,10 @@ def sample_batches(metadata: ModelMetadata, config: Config, text: Splits) -> lis
 def prune_weights(
     metadata: ModelMetadata, weights: Parameters, shape: ModelConfig, batches: list[Batch]
 ) -> Parameters:
-    """Return `weights` pruned to the sizes in `shape`: layers first, then units and heads."""
+    """Return `weights` pruned to the sizes in `shape`, judging importance on `batches`.
+
+    Whole layers are removed first, and then feed-forward hidden units and attention heads.
+    """
     model_spec = metadata.spec()
     before = mean_loss(model_spec, weights, batches)
     for stack in "encoder", "decoder":
@@ -193,7 +196,10 @@ def keep_heads(
 
 
 def merge_key_heads(parameters: Parameters, before: int, after: int) -> Parameters:
-    """Average `before` key and value heads in groups, leaving `after` (Ainslie et al. 2023)."""
+    """Reduce the key and value heads from `before` to `after` in number, by averaging neighbors.
+
+    This is the conversion to grouped-query attention of Ainslie et al. 2023.
+    """
 
     def mean(tensor: np.ndarray) -> np.ndarray:
         rows = tensor.shape[:-1]
@@ -206,7 +212,10 @@ def merge_key_heads(parameters: Parameters, before: int, after: int) -> Paramete
 
 
 def _most_important(importance: np.ndarray, count: int, groups: int) -> np.ndarray:
-    """Return the sorted indices of the `count` largest values, equally many from each group."""
+    """Return the sorted indices of the `count` largest values of `importance`.
+
+    The array is split into `groups` equal slices, and each slice supplies equally many indices.
+    """
     ranks = np.argsort(-importance.reshape(groups, -1), axis=1, kind="stable")
     firsts = np.arange(groups)[:, None] * ranks.shape[1]
     return np.sort((firsts + ranks[:, : count // groups]).ravel())

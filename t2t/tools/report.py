@@ -184,7 +184,8 @@ def _evaluate_run(run: Run, predictor: Predictor, scored: ScoredSet) -> Evaluati
     options = evaluating.Options(only_first=True, plugin=predictor.metadata.plugin)
     try:
         scoring.check_folder(folder, predictor.metadata.task)
-    except UserError:  # The run is read-only, or somebody has edited its translations.
+    # Score without saving if the run is read-only, or somebody has edited its translations.
+    except UserError:
         options = replace(options, save=False)
     return evaluating.evaluate(run.folder, scored.split, options).reports[0].result
 
@@ -198,7 +199,10 @@ def _shown_scores(entry: _Entry) -> dict[str, Any]:
 
 
 def _bootstrap_runs(runs: _Translations) -> dict[int, dict[str, Any]]:
-    """Run a paired bootstrap of each run against the first run with the same test set and BLEU."""
+    """Test each run's difference from a baseline run for significance, by paired bootstrap.
+
+    The baseline is the first run that has the same test set and the same sacreBLEU signature.
+    """
     groups = defaultdict(list)
     for number, (result, _) in runs.items():
         groups[result.scores.signature, *result.sources, *result.references].append(number)
@@ -287,7 +291,11 @@ def _best_and_worst(result: Evaluation) -> dict[str, list[_Example]]:
 
 
 def _attention_pictures(predictor: Predictor, result: Evaluation) -> tuple[_Picture, ...]:
-    """Compute cross-attention maps of a few short sentences, chosen alike for every run."""
+    """Compute cross-attention maps of a few short sentences.
+
+    The sentences are chosen by source length, so that runs on one test set tend to show the same
+    sentences.
+    """
     task = predictor.metadata.task.as_translation()
     lines = zip(result.sources, result.outputs, strict=True)
     nearest = sorted(lines, key=lambda line: abs(_count_words(line[0]) - _PICTURE_WORDS))

@@ -27,7 +27,8 @@ from t2t.tools import sweep_results
 from t2t.tools.sweep_plan import Job, Sweep, check_corpora, read_sweep
 
 _STOP_SIGNALS = signal.SIGTERM, signal.SIGHUP, signal.SIGINT
-# The code that a child process runs. `multiprocessing` would rerun the caller's script instead.
+# The code that a child process runs. `multiprocessing` is avoided, because its children would run
+# the caller's main script again.
 _CHILD_PROGRAM = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
     f"from {__name__} import _child_main; _child_main(*pickle.load(sys.stdin.buffer))"
@@ -94,7 +95,8 @@ def sweep(
             raise UserError("A plug-in of the sweep has the fault above. Nothing was trained.")
     failed = []
     for number, each in waiting.items():
-        if each.state == "done":  # An earlier job had the same settings.
+        # An earlier job with identical settings may have just finished this job's run.
+        if each.state == "done":
             continue
         notice(f"Job {number} of {len(plan.jobs)}: {each}")
         if job:

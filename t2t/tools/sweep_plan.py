@@ -242,7 +242,10 @@ def _configs_by_seed(
 def _run_key(
     config: Config, plugin: PluginSource | None, runs: Mapping[str, Path], digest: _Identify
 ) -> str:
-    """Return the hash that ends a job's run folder name. `runs` maps hashes to known folders."""
+    """Return the hash of a job's settings and plug-in, which is the suffix of its folder's name.
+
+    `runs` maps hashes to known run folders, so that a run under an older hash is found again.
+    """
     key = _training_key(config, digest)
     if plugin:
         settings = sorted((name, str(value)) for name, value in config.plugin.items())
@@ -311,14 +314,18 @@ def _corpus_identity(corpus: Corpus, request: ReadOptions) -> object:
     if parts := corpora.local_parts(corpus, request):
         return corpora.digest(parts)
     if names_other_languages(str(corpus), request.languages):
-        return str(corpus)  # The short name would hide that the corpus has other languages.
-    return short_name(corpus) or str(corpus)  # Both names of WMT14 map to the same runs.
+        # Keep the full name. The data set's short name would hide that the full name specifies
+        # other languages than the config's.
+        return str(corpus)
+    # Prefer the short name, so that a data set's short and full names find the same runs.
+    return short_name(corpus) or str(corpus)
 
 
 def _expand_grids(file: _SweepFile, where: object) -> dict[str, Variation]:
     """Expand each variation over the sweep's grid and its own grid. Returns {row name: variation}.
 
-    A row is compared with its baseline variation at the same point of the file's grid.
+    Each table row's baseline is the row of its baseline variation that has the same values for the
+    keys of the sweep's grid.
     """
     if not file.variations and not file.grid:
         raise UserError(f"{where} has nothing to vary. Give it variations, or a grid.")

@@ -119,9 +119,10 @@ def _summarize(sweep: Sweep, row: Row, results: Mapping[Job, _Result]) -> _Summa
 def _compare(
     sweep: Sweep, row: Row, results: Mapping[Job, _Result]
 ) -> tuple[float | None, BootstrapResult]:
-    """Return a row's mean gain over its baseline row, and a bootstrap test of their median runs.
+    """Return a table row's mean gain in score over its baseline row, and a significance test.
 
-    The gain and the p-value are None unless both rows were scored alike on the same references.
+    The test is a paired bootstrap between the two rows' median-scoring runs. The gain and the
+    p-value are None unless both rows were scored alike on the same references.
     """
 
     def score(job: Job) -> float:
@@ -151,7 +152,7 @@ def _compare(
 
 def _as_csv(rows: Sequence[_Cells]) -> bytes:
     def cell(value: object) -> object:
-        # A spreadsheet would run a variation's name that looks like a formula.
+        # Prefix ' to text that looks like a formula, or a spreadsheet would evaluate it.
         is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{value}" if is_formula else round(value, 4) if isinstance(value, float) else value
 

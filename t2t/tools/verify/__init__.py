@@ -101,7 +101,8 @@ def _run_in_another_process(stage: str, folder: Path, seconds: float) -> None:
     # -P keeps the working directory off the path, so the stage runs the same t2t as this process.
     command = [sys.executable, "-P", "-c", _STAGE_PROGRAM, stage, str(folder)]
     began, log, environment = time.monotonic(), folder / f"{stage}.log", _environment_for(stage)
-    # Use a short step timeout, so that the stage reports hung devices before it is killed.
+    # Let a train step time out well before the stage's own time limit, so that the stage can report
+    # hung devices before it is killed.
     environment.setdefault("T2T_STEP_SECONDS", str(math.ceil(seconds / 3)))
     with (
         log.open("wb") as errors,
@@ -135,7 +136,8 @@ def _environment_for(stage: str) -> dict[str, str]:
     if (platforms := environment.get("JAX_PLATFORMS")) and "cpu" not in platforms:
         environment["JAX_PLATFORMS"] += ",cpu"  # The reference results are computed on the CPU.
     root = str(Path(__file__).parents[3])
-    if root not in sys.path[1:]:  # t2t runs from a checkout that pip has not installed.
+    # If t2t runs from a checkout that pip has not installed, tell the stage where to import it.
+    if root not in sys.path[1:]:
         paths = root, environment.get("PYTHONPATH")
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     return environment

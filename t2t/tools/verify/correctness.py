@@ -83,7 +83,10 @@ def check_train_step() -> Iterator[Finding]:
 
 
 def _random_weights(config: Config) -> Parameters:
-    """Return initial weights with noise on biases and norm scales, to expose any swapped pair."""
+    """Return initial weights, with noise added to the biases and the norms' scales.
+
+    These vectors start as all zeros or all ones, which would hide a bug that swaps two of them.
+    """
     random = np.random.default_rng(0)
     with jax.default_device(jax.devices("cpu")[0]):
         weights = jax.device_get(

@@ -98,7 +98,10 @@ class TorchTransformer(nn.Module):
         return self.dropout(vectors * math.sqrt(self.config.d_model) + self.sinusoids[positions])
 
     def _forbidden_positions(self, queries: Any, keys: Any, also: Any = False) -> torch.Tensor:
-        """Return a mask, True where attention is forbidden. Padding sees all, to avoid NaNs."""
+        """Return a mask that is True where attention is forbidden: across pairs, or by `also`.
+
+        A padding query may attend to every key, because a fully masked row would give NaNs.
+        """
         other_pair = queries.segments.unsqueeze(2) != keys.segments.unsqueeze(1)
         forbidden = (other_pair | also) & (queries.segments != 0).unsqueeze(2)
         return forbidden.repeat_interleave(self.config.heads, dim=0)
@@ -172,7 +175,10 @@ def time_in_turns(
     rounds: int,
     before_each: Callable[[], None] = lambda: None,
 ) -> list[list[float]]:
-    """Return each trainer's tokens per second in each round. They alternate, to even out noise."""
+    """Return each trainer's tokens per second in each of `rounds` rounds of `steps` steps.
+
+    The trainers take turns within a round, so that changes in the machine's load affect them alike.
+    """
     losses = [round(train(range(1)), 2) for train in trainers]  # This also warms the trainers up.
     notice(f"The first losses, each with its own dropout: {losses}")
     speeds: list[list[float]] = [[] for _ in trainers]

@@ -41,7 +41,8 @@ _SENTENCE_TOKENS = 28
 _TRANSFORMERS_BATCH = 256  # The number of sentences that transformers decodes in one batch.
 _PROFILED_STEPS = 5
 _KERNELS_LISTED = 20
-_LONGEST_NAME = 120  # Kernel names are cut to this length, as CUDA's list all template arguments.
+# Kernel names are cut to this length, because a CUDA kernel's name lists all template arguments.
+_LONGEST_NAME = 120
 # Matches the profile events of loops and calls. They are skipped, as they span other kernels.
 _CONTAINER = re.compile(r"(while|cond|conditional|call|closed_call)([._]|$)")
 _INSTRUCTION = re.compile(r"^\s*(?:ROOT )?%(\S+) = (.*?) [a-z][\w-]*\(.*$", re.MULTILINE)
@@ -106,7 +107,10 @@ def time_training_beside_pytorch(preset: str) -> Iterator[Finding]:
 
 
 def _packed_workload(preset: str) -> tuple[Config, tuple[Ragged, Ragged]]:
-    """Return `preset` with packed batches, so only one shape compiles, and synthetic pairs."""
+    """Return the config of `preset`, and synthetic sentence pairs to train it on.
+
+    The config packs sentences into rows of one width, so only one batch shape has to be compiled.
+    """
     config = config_of(preset, "train.batching=packed")
     count, longest = 500 if is_rehearsal() else 50_000, min(128, config.data.max_length)
     return config, synthetic_pairs(config, count, longest)
@@ -271,7 +275,8 @@ def _live_instructions() -> _Instructions:
                 origin = re.search(r'op_name="([^"]*)"', match[0])
                 scope = "/".join(origin[1].split("/")[1:][-5:]) if origin else ""
                 shape = textwrap.shorten(re.sub(r"\{.*?\}", "", match[2]), 60, placeholder=" ...")
-                for program in module.name, "":  # A TPU's events do not name their program.
+                # Also file the instruction under the program "", as a TPU's events name no program.
+                for program in module.name, "":
                     found[program, _as_kernel_name(match[1])] = shape, scope
     return found
 

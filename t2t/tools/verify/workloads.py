@@ -49,7 +49,10 @@ def config_of(preset: str, *overrides: str) -> Config:
 
 
 def synthetic_pairs(config: Config, count: int, longest: int) -> tuple[Ragged, Ragged]:
-    """Make `count` random pairs of about 28 tokens, as in WMT. The first has `longest` tokens."""
+    """Make `count` random sentence pairs, whose sentences average about 28 tokens, as in WMT.
+
+    No sentence exceeds `longest` tokens, and both sentences of the first pair have that length.
+    """
     random = np.random.default_rng(0)
     source_lengths = random.gamma(3, 9.5, count)
     target_lengths = source_lengths * random.lognormal(0, 0.15, count)
