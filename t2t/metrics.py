@@ -23,8 +23,9 @@ from t2t.runtime.console import warn
 from t2t.text import languages
 from t2t.text.sentences import UNSPACED, UNSPACED_RANGES
 
-# BLEU's tokenizer for each language that 13a does not suit. sacreBLEU's own choice for Japanese
-# needs MeCab, and it has no choice for the other scripts without spaces.
+# BLEU's tokenizer for each language that sacreBLEU's default, "13a", does not suit. Japanese is
+# split into characters, because sacreBLEU's tokenizer for it needs MeCab. So are the scripts
+# without spaces for which sacreBLEU has no tokenizer.
 _TOKENIZERS = {"zh": "zh", "yue": "zh", "ko": "ko-mecab"} | dict.fromkeys(
     ["ja", "th", "km", "lo", "my", "bo", "dz"], "char"
 )
@@ -37,8 +38,11 @@ _SCRIPTS = {
 _KANA = r"[\p{Hiragana}\p{Katakana}]"
 _OPTIONAL = {"chrf++": "chrf_plus_plus", "ter": "ter"}
 _OFFLINE_TOKENIZERS = get_args(BleuTokenizer)
-_LENGTH_TOLERANCE = 0.15  # Warn if the length ratio is further from 1. Such brevity costs 16% BLEU.
-MOST_LINES = 10_000  # For the bootstrap: sacreBLEU holds its 1,000 resamples in memory at once.
+# Warn if the length ratio differs from 1 by more than this. Output that is 15% too short loses 16%
+# of its BLEU to the brevity penalty.
+_LENGTH_TOLERANCE = 0.15
+# The most lines for which the bootstrap runs: sacreBLEU holds 1,000 resamples in memory at once.
+MOST_LINES = 10_000
 _ROUGE_KINDS = "rouge1", "rouge2", "rougeL"
 _ROUGE_WORD = regex.compile(
     rf"[{UNSPACED_RANGES}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED_RANGES}]]+", regex.V1
@@ -197,7 +201,10 @@ def measures(
 
 
 def suits(language: str, references: Sequence[str]) -> bool:
-    """Whether the references' script fits `language`. Only languages such as Chinese can fail."""
+    """Whether the references' script is plausible for `language`.
+
+    Only languages with their own BLEU tokenizer, such as Chinese, are checked. Others always pass.
+    """
     return (
         languages.code(language) not in _TOKENIZERS or _language_of_script(references) is not None
     )
@@ -216,7 +223,8 @@ def _language_of_script(references: Sequence[str]) -> str | None:
     text = "".join(references[:: max(1, len(references) // 1000)])
     letters = len(regex.findall(r"[\p{L}\p{M}]", text))
     for language, script in _SCRIPTS.items():
-        # A third is enough, because names in Latin letters take several times as many characters.
+        # The script needs only a third of the letters, because a name in Latin letters takes
+        # several times as many characters as a word in these scripts.
         if 3 * (count := len(regex.findall(script, text))) > letters:
             return "ja" if 10 * len(regex.findall(_KANA, text)) > count else language
     return None
@@ -289,7 +297,8 @@ def _bootstrap(
     _, (first, *others) = columns.values()
     return [
         BootstrapResult(float(first.ci)),
-        # sacreBLEU would call equal scores significantly different, as no resample differs more.
+        # Equal scores get p = 1. sacreBLEU would call them significantly different, because no
+        # resample's difference exceeds the observed difference of zero.
         *(
             BootstrapResult(float(r.ci), 1.0 if r.score == first.score else r.p_value)
             for r in others

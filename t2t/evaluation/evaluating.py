@@ -64,7 +64,7 @@ class Lines:
 
 @dataclass(frozen=True)
 class TestSet:
-    """The pairs that a model is scored on, in one direction."""
+    """The sentence pairs that a model is scored on, from one source language to one target."""
 
     task: Task
     """The model's task, in the direction of these pairs."""
@@ -309,7 +309,8 @@ def _read_test_set(
             raise UserError(f"Give --from and --to, to say which sides of {corpus.path} are meant.")
         parts = corpora.locate(corpus, read_options)
         name, pairs = parts[0].files[0].name, corpora.read(parts)
-        if parts[0].is_from_tfds:  # The files of all TFDS corpora have the same name.
+        # Name a TFDS corpus by its path, because the files of all TFDS corpora have one name.
+        if parts[0].is_from_tfds:
             name = re.sub(r"[^\w-]+", "-", corpus.path).strip("-")
     else:
         task.check_reference_count(len(corpus.references), model)
@@ -352,7 +353,9 @@ def _title(scored: ScoredSet) -> str:
     if held_out(corpus) is not None:
         title = f"the held-out {scored.split} set"
     elif isinstance(corpus, str) and not Path(corpus).is_absolute():
-        title = corpus  # Show only a published name: a file may have changed since it was stored.
+        # Show a corpus's name but never a file's path: the file may have changed since the run
+        # stored its pairs.
+        title = corpus
     else:
         title = f"the run's {scored.split} set"
     return f"{title} ({scored.label})" if scored.label else title
@@ -371,7 +374,7 @@ def score_baseline(
 ) -> Baseline | None:
     """Score the model `name` on the test set of `report`. Return None if it cannot do that task.
 
-    The search is the run's, except that the model keeps the length penalty that was set for it.
+    It decodes with the run's search settings, but keeps any length penalty that was set for it.
     """
     config, result = run.config(), report.result
     if not (path := locate(name)).exists() and not importing.hub_name(path):
@@ -382,7 +385,8 @@ def score_baseline(
             return None
         writes_any_text = config.data.is_parallel or config.media.has_windows
         if not writes_any_text and task.tokenizer.sha256 != result.task.tokenizer.sha256:
-            return None  # The model has other labels or symbols than the run's.
+            # A classifier or parser with other labels than the run's cannot be compared with it.
+            return None
         source, target = result.task.source_lang, result.task.target_lang
         try:
             tokenizer = task.tokenizer.in_language(config.media.language or target)

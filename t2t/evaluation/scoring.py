@@ -49,7 +49,7 @@ class Evaluation:
             name: "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
             for name, lines in zip(names, texts, strict=True)
         }
-        # The hash of the files shows whether a later write was interrupted, or a file was edited.
+        # With this hash, `saved` can reject files that were later edited or only partly rewritten.
         origin = origin | {"files": _hash_of(files.values())}
         files[_ORIGIN] = json_line(origin, indent=2).encode() + b"\n"
         migrate.add_receipts(folder, files)

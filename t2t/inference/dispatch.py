@@ -110,7 +110,8 @@ def answer_lines(
     hypotheses = iter((yield SearchRequest(list(chain.from_iterable(inputs)), forced)))
     results = []
     for line, sources in zip(lines, inputs, strict=True):
-        # A line may have several sources. Its n-th candidate joins the n-th hypothesis of each.
+        # A line may have been split into several sources, such as its sentences. The line's n-th
+        # candidate joins the n-th hypothesis of each source.
         candidates = []
         for parts in list(zip(*islice(hypotheses, len(sources)), strict=False)) or [()]:
             outputs, links = [part.tokens for part in parts], None

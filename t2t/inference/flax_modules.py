@@ -58,7 +58,8 @@ def model_of(module: Transformer, like: ModelMetadata) -> TrainedModel:
 
 
 def _build_module(metadata: ModelMetadata, parameters: Parameters, dtype: DTypeLike) -> Transformer:
-    # Without fast paths, an int8 model decodes with its weights dequantized, and rounds nothing.
+    # The module must match decoding. An int8 model rounds its products only if fast paths are
+    # allowed, and otherwise decodes with dequantized weights.
     rounds = INT8 in metadata.transforms and fast_paths_allowed()
     copies = {name: jnp.array(x) for name, x in parameters.items()}  # A train step may donate them.
     return (build_rounding_model if rounds else build_model)(metadata.spec(dtype), copies)

@@ -79,7 +79,8 @@ def plugin_of_each(models: Sequence[Model], plugins: Plugins) -> list[PluginLike
     records = [describe(model).plugin_record if named else None for model in models]
     needed = {record.sha256 for record in records if record}
     spare = [plugin for digest, plugin in by_hash.items() if digest not in needed]
-    # An edited plug-in matches no hash. Its model gets a spare one, so the error names the file.
+    # A plug-in that was edited after training matches no model's hash. Give its model a plug-in
+    # that no other model needs, so that the error about the mismatch can name the file.
     chosen = [
         by_hash.get(record.sha256, spare[0] if spare else None) if record else None
         for record in records
@@ -200,7 +201,7 @@ def _join_ensemble(members: Sequence[Predictor], names: Sequence[object]) -> Pre
             task.source_lang or None, task.target_lang or None, "The ensemble"
         )
 
-    # A member's start token may depend on the target language.
+    # Set every model to the ensemble's languages, as its start token may depend on the target.
     engines = [first.engine]
     engines += [each.with_languages(task.source_lang, task.target_lang).engine for each in others]
     ensemble = copy.copy(first)

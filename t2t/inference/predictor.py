@@ -303,7 +303,9 @@ class Predictor:
         all_outputs: list[str] = []
         for batch in model._answer_batches(batches, steps, model.options(), on_progress):
             yield (texts := [best.text for best, *_ in batch])
-            all_outputs += texts if task.media else []  # Only media can fail, and text may be huge.
+            # Keep the outputs for `IncompleteOutputs`, which only media files can cause. A text
+            # task's outputs might not fit in memory.
+            all_outputs += texts if task.media else []
         report.finish(notice)
         if failures:
             raise IncompleteOutputs(all_outputs, failures)
@@ -313,7 +315,8 @@ class Predictor:
     ) -> Iterator[list[PairScore]]:
         """Yield the `score` of each batch of (sources, targets), before the next batch is read."""
         task = self.metadata.task.as_translation() if align else self.metadata.task
-        task.encode_pairs([], [], self.engine.most_tokens)  # Refuse the model even without input.
+        # This raises if the model cannot score pairs, even when there are no batches.
+        task.encode_pairs([], [], self.engine.most_tokens)
         first = 1
         for sources, targets in batches:
             yield (scores := score_pairs(self.engine, task, sources, targets, first, align))
@@ -329,7 +332,10 @@ class Predictor:
         return self.metadata.task.tokenizer
 
     def batch(self, sources: Iterable[str], targets: Iterable[str]) -> Batch:
-        """Pairs as `module()` takes them, one a row, with any task prefix or language token."""
+        """Tokenize pairs into a `Batch` for `module()`, with any task prefix or language token.
+
+        Each row of the batch holds one pair.
+        """
         sides = validate_sentences(sources, "sources"), validate_sentences(targets, "targets")
         if not (pairs := self.metadata.task.encode_pairs(*sides, self.engine.most_tokens)):
             raise UserError("A batch needs at least one pair.")
@@ -400,16 +406,16 @@ class Predictor:
     def with_languages(
         self, source_lang: str | None = None, target_lang: str | None = None
     ) -> Self:
-        """This model in another of its `directions`. The two share their weights."""
+        """This model set to other languages, from its `directions`. The weights are not copied."""
         task = self.metadata.task.with_languages(source_lang, target_lang, "This model")
         return self._with_metadata(replace(self.metadata, task=task))
 
     def with_decode(self, decode: DecodeConfig) -> Self:
-        """This model with other default settings for the search. The two share their weights."""
+        """This model with other default settings for the search. The weights are not copied."""
         return self._with_metadata(replace(self.metadata, decode=decode))
 
     def for_prediction(self) -> Self:
-        """This model as `predict` runs it: a T5 that is asked for no language follows prompts."""
+        """This model as `predict` runs it. A T5 with no target language reads lines as prompts."""
         metadata = self.metadata.for_prediction()
         return self if metadata is self.metadata else self._with_metadata(metadata)
 
@@ -437,7 +443,8 @@ class Predictor:
         """The `weights` of each model of an ensemble, or of the one model."""
         devices.check_not_forked()
         if self._unrounded is not None and not self.engine.weights[1:]:
-            return [jax.device_get(self._unrounded)]  # The engine's have been rounded to bf16.
+            # Return the original weights, because the engine's copy has been rounded to bf16.
+            return [jax.device_get(self._unrounded)]
         return [transpose_matrices(weights) for weights in jax.device_get(self.engine.weights)]
 
     def _translation_with(self, glossary: Terms | None) -> tuple[Translation, Glossary | None]:
@@ -466,7 +473,10 @@ class Predictor:
         options: SearchOptions,
         on_progress: Progress | None = None,
     ) -> Iterator[list[list[Candidate]]]:
-        """Run `steps(lines, first line number)` on each batch, or on as much as the task takes."""
+        """Run `steps(lines, first line number)` on each batch, and yield the lines' candidates.
+
+        The task may first split a batch into smaller ones, to limit memory.
+        """
         task, done = self.metadata.task, 0
 
         def show_share(share: float) -> None:

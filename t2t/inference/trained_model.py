@@ -111,7 +111,8 @@ def finished_model(run: Run, config: Config, folder: Path, plugin: Plugin | None
 def scores_of(run: Run, model_steps: Sequence[int]) -> training_log.MetricsByStep:
     """Return the validation metrics of the run's checkpoints, keyed by step.
 
-    They include the `model_steps` that `model/` was made from, even if their checkpoints are gone.
+    `model_steps` are the steps that `model/` was made from. Their metrics come from the log, so
+    they are included even if their checkpoints have been deleted.
     """
     lines = lines_until(run, max(model_steps, default=0))[0]
     logged = {step: json.loads(lines[step]) for step in model_steps if step in lines}
@@ -152,7 +153,8 @@ def average(
     metadata = run.metadata(config).with_plugin(plugin, folder)
     if not steps:
         steps = checkpoints.last(last or config.train.average_last, config.train.steps)
-        # There is none to average if the run was stopped before its first scheduled checkpoint.
+        # If the run was stopped before its first scheduled checkpoint, use the one saved at the
+        # stop.
         steps = steps or checkpoints.steps()[-1:]
         if len(steps) < (last or 1):
             kept = ", ".join(map(str, steps)) or "none"

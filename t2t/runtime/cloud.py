@@ -135,7 +135,8 @@ def _repeating_in_background(action: Callable[[], None], seconds: float) -> Iter
         while not done.wait(seconds):
             try:
                 action()
-            except Exception as error:  # A lasting outage ends the run at its next checkpoint.
+            except Exception as error:
+                # Only warn: if the outage lasts, saving the next checkpoint fails and ends the run.
                 warn(f"Cloud Storage did not answer ({error!r}). Trying again.")
 
     thread = threading.Thread(target=repeat, daemon=True)

@@ -15,7 +15,8 @@ from collections.abc import Iterator
 from t2t.errors import UserError
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # From glibc's malloc.h.
-STARTED = time.time()  # A command imports this module before any of the model's code.
+# About when the command started, since it imports this module before any of the model's code.
+STARTED = time.time()
 _is_a_command = False
 
 
@@ -28,7 +29,7 @@ def become_a_command() -> None:
 
 
 def is_a_command() -> bool:
-    """Whether this process is the `t2t` command, in which no other code can have patched t2t."""
+    """Whether this process is the `t2t` command, and not a user's program that may patch t2t."""
     return _is_a_command
 
 

@@ -20,8 +20,8 @@ from t2t.runtime import outputs
 from t2t.runtime.files import is_cloud
 
 LONGEST_LINE = 10_000_000  # In characters. The limit is the same for a cell or a record.
-# A file may unpack to the larger of this many bytes and this many times its size. For comparison,
-# text compresses to a third, and XML to a twentieth.
+# A file is refused as a decompression bomb if it unpacks to more than `_ANY_SIZE` bytes and to more
+# than `_MOST_GROWTH` times its size. Ordinary text grows about 3 times, and XML 20 times.
 _ANY_SIZE, _MOST_GROWTH = 100_000_000, 500
 _CHUNK = 2**20
 _COMPRESSIONS: dict[str, Literal["gz", "bz2", "xz", "zst"]] = {
@@ -31,7 +31,8 @@ _COMPRESSIONS: dict[str, Literal["gz", "bz2", "xz", "zst"]] = {
     ".xz": "xz",
     ".zst": "zst",
 }
-# Punycode takes quadratic time, and the escape codecs can produce lone surrogates.
+# Encodings that are refused: Punycode (also used by IDNA) takes quadratic time, and the escape
+# codecs can produce lone surrogates.
 _NOT_FOR_FILES = "idna", "punycode", "raw-unicode-escape", "unicode-escape"
 _NAME_THE_ENCODING = (
     "Save it as UTF-8, or name its encoding with --encoding (in a config, the corpus's "
@@ -49,7 +50,8 @@ def decode(
     codec, line = codec_of(encoding or "utf-8"), 1
     try:
         for text in codecs.iterdecode(iter(partial(file.read1, _CHUNK), b""), codec):
-            # UTF-16 without a byte-order mark can be valid UTF-8, with a NUL in each character.
+            # Refuse text that starts with many NULs. It is UTF-16 without a byte-order mark, which
+            # can decode as UTF-8 with no error.
             if line == 1 and 3 * text[:60].count("\0") > len(text[:60]):
                 raise UnicodeError
             line += text.count("\n")
@@ -129,7 +131,8 @@ def open_bytes(path: Path) -> Iterator[Any]:
         if plain_name(path) == path.name:
             yield io.BufferedReader(file, _CHUNK) if is_cloud(path) else file
             return
-        # Parsing is far slower than decompressing, so a first pass looks for a decompression bomb.
+        # Decompress once without parsing, which is far faster, so that a decompression bomb is
+        # refused early.
         trial = _Decompressed(path, file)
         while file.tell() * _MOST_GROWTH < 10 * _ANY_SIZE and trial.read(_CHUNK):
             pass

@@ -18,7 +18,7 @@ from t2t.serve.worker import ModelWorker
 from t2t.tasks.translation import Translation
 from t2t.text import languages
 
-# A text is refused only if each served source language is less probable than this.
+# Language detection refuses a text only if every served source language is less likely than this.
 _MIN_PROBABILITY = 0.005
 _MAX_LISTED = 50  # With more directions, an error points to /languages and does not list them.
 _MAX_GLOSSARIES = 500  # Limits directions with a glossary, since each reads the file again.
@@ -103,7 +103,8 @@ class Directions:
         if probability >= _MIN_PROBABILITY or not has_letters:
             return best, probability
         if unknown := [direction for direction in candidates if not probabilities(direction)]:
-            return unknown[0], 0.0  # The identifier cannot rule out a language that it lacks.
+            # The language detector does not know this source language, so it cannot rule it out.
+            return unknown[0], 0.0
         label, certainty = ranked[0]
         name = languages.name(label) if certainty > 0.9 else "another language"
         cause = f"The text seems to be in {name}"
@@ -175,7 +176,8 @@ def code_of(spelling: str) -> str:
 def assign_codes(spellings: Sequence[str]) -> dict[str, str]:
     """Map each language name that the models use to the code that the server offers for it.
 
-    If several spellings have one code, the shortest keeps it and the others get their full tags.
+    If several names have the same code, one gets it: the name that equals the code, or else the
+    shortest. The others get their full language tags.
     """
     counts, codes = Counter[str](), {}
     for spelling in sorted(dict.fromkeys(spellings), key=lambda s: (s != code_of(s), len(s))):

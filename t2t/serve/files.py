@@ -56,7 +56,8 @@ def decode_upload(content: bytes, name: str, encoding: str) -> str:
     try:
         text = decode_text(content, name, chosen, "Save it as UTF-8, and send it again.")
     except UserError as error:
-        if not encoding and chosen != "UTF-8":  # It was wrongly detected as UTF-16 or UTF-32.
+        # UTF-16 or UTF-32 was only a guess. As it failed, the file is not text.
+        if not encoding and chosen != "UTF-8":
             raise _unsupported(f"{name} is a binary file") from error
         raise
     if _SURROGATE.search(text):  # UTF-7 can spell half of a surrogate pair.

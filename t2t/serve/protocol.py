@@ -35,7 +35,9 @@ JSON, FORM, MULTIPART = (
     "multipart/form-data",
 )
 UPLOAD_SECONDS, _UPLOAD_SECONDS_AT_SHUTDOWN = 30, 2
-_BYTES_PER_CHARACTER = 12  # The worst case: two JSON escapes, or four percent-encoded bytes.
+# The most bytes that one character takes in a body: two JSON escapes, or four percent-encoded
+# bytes.
+_BYTES_PER_CHARACTER = 12
 _Body = TypeVar("_Body", bound="BaseRequest")
 
 

@@ -115,7 +115,9 @@ class Server(uvicorn.Server):
         asyncio.run(run_both())
 
     def run_until_signal(self) -> None:
-        for number in signal.SIGINT, signal.SIGTERM:  # uvicorn re-raises these after shutdown.
+        # uvicorn re-raises these signals after its shutdown. This handler keeps them from killing
+        # the process then.
+        for number in signal.SIGINT, signal.SIGTERM:
             signal.signal(number, lambda *_: setattr(self, "should_exit", True))
         self.run()
 
@@ -325,7 +327,10 @@ async def _raise_on_disconnect(request: Request) -> None:
 
 
 async def _raise_on_shutdown(closed: asyncio.Event) -> None:
-    """Raise HTTP 503 at shutdown, to end a file's translation that no client could download."""
+    """Raise HTTP 503 once `closed` is set at shutdown, to cancel a file's translation.
+
+    The server would be gone before the client could download the result.
+    """
     await closed.wait()
     raise HTTPException(503, SHUTTING_DOWN)
 

@@ -111,9 +111,10 @@ class ModelWorker:
         texts: Sequence[_Text],
         wanted: int,
     ) -> list[Result]:
-        """Run `steps_for(group, first line number)` on each group of texts, and join the results.
+        """Split `texts` into groups, run `steps_for(group, first line number)`, and join results.
 
-        `task` is the model's, in one direction. Each search finds `wanted` hypotheses.
+        `task` is the model's task, set to the request's languages. Each search finds `wanted`
+        hypotheses.
         """
         engine, results = self._engine_for(task), list[Result]()
         for group, size in _groups(texts):
@@ -183,15 +184,16 @@ class ModelWorker:
         return summarize(attention)
 
     def _classifier_warmup_calls(self) -> list[Callable[[], object]]:
-        counts = 1, self._engine.mesh.size + 1  # One row per device compiles as a separate shape.
+        # A batch of one row per device has a different shape from a larger batch, so compile both.
+        counts = 1, self._engine.mesh.size + 1
         sources = _one_of_each_width(self.task.max_length)
         return [partial(self._engine.classify, [source] * n) for source in sources for n in counts]
 
     def _pair_warmup_calls(self, special_tokens: int) -> list[Callable[[], object]]:
-        """Return calls that compile attention and scoring for each padded length, for translation.
+        """Return calls that compile a translation model's attention maps and pair scoring.
 
-        A request can bring placeholders or a glossary, and a constrained translation is then scored
-        against the repaired free one.
+        They cover each padded length. Scoring is needed for requests with placeholders or a
+        glossary, to compare a constrained translation with an unconstrained one that was repaired.
         """
         if not self.task.translates:
             return []

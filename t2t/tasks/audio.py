@@ -25,7 +25,7 @@ _WHISPER_RATE, _WHISPER_FRAME, _WHISPER_HOP = 16_000, 400, 160
 _WHISPER_RANGE = 8  # In powers of ten. Whisper clamps its spectrum at this far below the peak.
 _PAUSE_SECONDS = 0.2
 _SILENCE = 1e-3  # The largest amplitude that counts as silence: 60 dB under full scale.
-# Playlists are left out, because they would make FFmpeg open other files and addresses.
+# The formats that FFmpeg may open. Playlists would make it open other files and addresses.
 _CONTAINERS = "mov,matroska,aac,amr,asf,avi,mpeg,mpegts,ogg,flv"
 _INVERTED = -0.5  # A channel is inverted if its correlation with the loudest is below this.
 
@@ -124,9 +124,10 @@ def split_at_pauses(file: BinaryIO, seconds: float) -> Iterator[np.ndarray]:
 
 
 def _find_pause(samples: np.ndarray, most: int, rate: int) -> int:
-    """Return the index at which to cut `samples`: the quietest between `most` / 2 and `most`.
+    """Return the sample index at which to cut: the quietest moment from `most` / 2 to `most`.
 
-    At least `most` / 6 samples remain after the cut, so that the last part is not very short.
+    `most` is the most samples that may precede the cut. At least `most` / 6 samples remain after
+    it, so that the recording's last part is not very short.
     """
     first, last = most // 2, min(most, len(samples) - most // 6)
     width = min(int(_PAUSE_SECONDS * rate), (last - first) // 2)

@@ -21,7 +21,9 @@ from t2t.runtime.console import notice, notice_once
 from t2t.tasks.task import Task
 
 LABELS_FILE = "labels.json"
-_FEW_LABELS = 20  # The most labels that a message lists. More may mean swapped columns.
+# The most labels that a message lists. A corpus with more labels may have its text and label
+# columns swapped.
+_FEW_LABELS = 20
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,15 @@ from t2t.config import MediaConfig
 from t2t.tasks import media_files
 
 _FORMATS = "PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF"
-# Playlists are left out, because they would make FFmpeg open other files and addresses.
+# The formats that FFmpeg may open. Playlists would make it open other files and addresses.
 _CONTAINERS = "mov,matroska,avi,mpeg,mpegts,ogg,flv,gif,asf"
 
 
 def read_image(file: BinaryIO, media: MediaConfig, most: int) -> np.ndarray:
-    """Read an image as [patches, features], row by row. It is resized, so `most` is unused."""
+    """Read an image as [patches, features], with the patches in row-major order.
+
+    `most`, the limit on patches, is unused, because every image is resized to the same size.
+    """
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             picture = Image.open(file, formats=_FORMATS)
@@ -77,7 +80,8 @@ def _sample_frames(container: Any, rate: float) -> Iterator[Any]:
         for frame in container.decode(stream):
             start = frame.time if start is None else start
             time = time + each if frame.time is None else frame.time - start
-            while shown and ticks / rate < time - 1e-3:  # Times are rounded to milliseconds.
+            # The 1e-3 allows for frame times that the file has rounded to milliseconds.
+            while shown and ticks / rate < time - 1e-3:
                 yield shown
                 ticks += 1
             shown = frame

@@ -22,7 +22,8 @@ from t2t.text import languages, sentences
 if TYPE_CHECKING:
     from t2t.metrics import Scores
 
-_SPECIAL_TOKENS = 3  # The size of the vocabulary if neither side is text.
+# The vocabulary's size if neither the sources nor the targets are text: only special tokens.
+_SPECIAL_TOKENS = 3
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,9 @@ _MAX_SUBWORDS = 2048
 _USUAL_SYMBOLS = 120  # About as many brackets and tags as the Penn Treebank has.
 BRACKETS_FILE = "brackets.json"
 _FIRST_OPENING = 3  # The id of the first opening bracket, after the three special tokens.
-_SYMBOLS_PER_TOKEN = 3  # Limits the output. A word has one tag, and seldom over two brackets.
+# The length limit allows this many output symbols for each source token. A word has one tag, and
+# seldom more than two brackets.
+_SYMBOLS_PER_TOKEN = 3
 
 
 class Parsing(Task):

@@ -32,8 +32,8 @@ TASKS: tuple[type[Task], ...] = (
     Transcription,
     Captioning,
 )
-# The tokenizer files that tasks add, outermost first. Each one's function takes the file's content
-# and the tokenizer that the remaining files make.
+# The tokenizer files that tasks add. Each maps to a function that takes the file's content and an
+# inner tokenizer, and wraps that tokenizer. The outermost wrapper is listed first.
 _EXTENSIONS: dict[str, Callable[[bytes, Tokenizer], Tokenizer]] = {
     classification.LABELS_FILE: classification.load_tokenizer,
     media_files.FEATURES_FILE: media_files.load_tokenizer,
@@ -97,5 +97,6 @@ def transcription_of(media: MediaConfig, text: Tokenizer) -> Task:
 
 
 def _find(name: str, reads_media: bool) -> type[Task]:
-    named = [task for task in TASKS if task.name == name]  # Two tasks are called classification.
+    # Two tasks are called "classification": one for text and one for media.
+    named = [task for task in TASKS if task.name == name]
     return next((task for task in named if issubclass(task, MediaTask) == reads_media), named[0])

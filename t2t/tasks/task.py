@@ -213,7 +213,7 @@ class Task(ABC):
 
     @abstractmethod
     def render(self, line: str, outputs: Sequence[list[int]]) -> str:
-        """Build the output text for `line` from the tokens decoded for each of its parts."""
+        """Build the output text for `line` from the tokens decoded for each of its model inputs."""
 
     def encode_pairs(
         self, sources: Sequence[str], targets: Sequence[str], most_tokens: int, first: int = 1
@@ -274,7 +274,11 @@ class TextTask(Task):
     def encode_pairs(
         self, sources: Sequence[str], targets: Sequence[str], most_tokens: int, first: int = 1
     ) -> list[tuple[list[int], list[int]]]:
-        """Tokenize pairs to be scored. Refuse a long pair, as no split of its target is known."""
+        """Tokenize (source, target) pairs to be scored, and refuse a pair that is too long.
+
+        Such a pair cannot be split, because it is not known which parts of its two texts
+        correspond.
+        """
         if len(sources) != len(targets):
             raise UserError(f"There are {len(sources):,} sources but {len(targets):,} targets.")
         prefix = self.source_prefix

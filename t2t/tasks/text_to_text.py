@@ -16,7 +16,8 @@ from t2t.tasks.task import TextTask
 if TYPE_CHECKING:
     from t2t.metrics import RougeScores
 
-# A stored task prefix that has no tokens. An empty string would mean that the model is not a T5.
+# The task prefix stored for a T5 that needs none. A space gives no tokens, whereas an empty string
+# would mean that the model is not a T5.
 _NO_PREFIX = " "
 
 

@@ -86,7 +86,8 @@ class Translation(TextTask):
         """Return this task set to the given languages. Refuse a language that the model lacks."""
         for spelling in filter(None, (source_lang, target_lang)):
             languages.check_one(spelling)
-        if self.prompt is not None:  # A prompt may ask for any language.
+        # The user's T5 prompt may ask for any language, so accept the languages as given.
+        if self.prompt is not None:
             source, target = source_lang or self.source_lang, target_lang or self.target_lang
             return replace(self, source_lang=source, target_lang=target, choices=(), directions=())
         if self.directions:
@@ -217,7 +218,7 @@ class Translation(TextTask):
 
     @property
     def _needs_a_target(self) -> bool:
-        """Whether the task prefix depends on the target language, as two sample targets show."""
+        """Whether the task prefix depends on the target language, tested with two languages."""
         prefix_for = partial(self.tokenizer.task_prefix, self.source_lang or "en")
         return prefix_for("en") != prefix_for("sw")
 
@@ -254,7 +255,8 @@ class Translation(TextTask):
     def has_collapsed(self, sources: Sequence[str], outputs: Sequence[str]) -> bool:
         """Whether different sources got nearly the same translation, as after failed training.
 
-        Only beginnings are compared, because each output is cut off at its own length limit.
+        Only the first characters are compared, because a repeating output is cut off at a length
+        that depends on its source.
         """
         read, written = ({line[:15] for line in lines} for lines in (sources, outputs))
         return 10 * len(written) <= len(read)
