@@ -33,7 +33,8 @@ _CLASSES = {"bart": "Bart", "mbart": "MBart", "m2m_100": "M2M100"}
 _UNUSED_POSITIONS = 2  # fairseq never reads the first two rows of its learned positions.
 FOLLOWED_SETTINGS = {"forced_bos_token_id"}
 SUBWORDS_FILE = "sentencepiece.bpe.model"
-# A language token in each of transformers' tokenizers. The group is the language's code.
+# How each of transformers' tokenizers spells a language token. The regex captures the language
+# code.
 LANGUAGE_TOKENS = {
     "M2M100": re.compile(r"__([a-z]{2,3})__"),
     "Nllb": re.compile(r"([a-z]{3}_[A-Z][a-z]{3})"),
@@ -56,7 +57,10 @@ _NAMED_LISTS = {
 
 
 def read_model_config(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
-    """Return `ModelConfig` fields. Remove tied copies, sinusoids and a zero bias from `tensors`."""
+    """Return `ModelConfig` fields, and remove from `tensors` those that t2t does not store.
+
+    Those are copies of tied embeddings, sinusoid tables, and an output bias that is all zeros.
+    """
     kind = _MODEL_TYPES[config["model_type"]]
     if config["model_type"] == "m2m_100":
         config = {"scale_embedding": True, "activation_function": "relu"} | config
@@ -163,7 +167,8 @@ def _read_multilingual_task(config: dict[str, Any], folder: Path) -> Translation
         language=target if is_mbart_25 else "",
         suppressed=sorted(token for token in markers - {end_id, unknown_id} if token < size),
     )
-    # transformers saves English as the source by default, so trust that only if a target is set.
+    # transformers saves English as `src_lang` by default, so trust `src_lang` only if a target
+    # language is set too.
     named = str(tokenizer_config.get("src_lang") or "") if target else ""
     source = by_id.get(ids.get(named, ids.get(f"__{named}__", -1)), "")
     source = "" if source == target else source
@@ -178,7 +183,10 @@ def _is_mbart_50(tokenizer_class: str, languages: int) -> bool:
 
 
 def _choose_template(is_mbart_25: bool, tokenizer_config: dict[str, Any]) -> Template:
-    """Choose where language tokens go in a sequence. mBART-25 starts decoding from the target's."""
+    """Choose where the language tokens go in the source and the target.
+
+    mBART-25 uses the target language's token as the decoder's start token.
+    """
     if is_mbart_25:
         return Template(after_source=("source",), starts_from_target=True)
     if tokenizer_config.get("legacy_behaviour"):
@@ -207,7 +215,8 @@ def _read_subwords_and_ids(
         pieces = processor.id_to_piece(list(range(3, processor.get_piece_size())))
         ids = {piece: token for token, piece in enumerate([*_FAIRSEQ_SPECIALS, *pieces])}
     added = {each["content"]: token for token, each in read_added_tokens(folder).items()}
-    # Without ids of their own, the language tokens follow the subwords in the order of their list.
+    # Language tokens for which the files give no ids are numbered after the subwords, in the order
+    # in which the tokenizer's config lists them.
     lists = read_optional_json(folder, "special_tokens_map.json")
     lists |= {key: value for key, value in tokenizer_config.items() if value}
     listed = lists.get("additional_special_tokens") or lists.get("extra_special_tokens") or []

@@ -15,7 +15,7 @@ from t2t.parameters import Parameters, check_shapes
 
 ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "gelu_tanh": "gelu_new", "swish": "silu"}
 _SYNONYMS = {"swish": "swish", "gelu_pytorch_tanh": "gelu_tanh"}
-# BART's layout.
+# The constants and tensor names that BART, Marian and Whisper share in transformers.
 _EPSILON = 1e-5
 _SOURCE_TABLE, TARGET_TABLE = (
     "model.encoder.embed_tokens.weight",
@@ -25,7 +25,8 @@ _SHARED_TABLE, _OUTPUT_TABLE = "model.shared.weight", "lm_head.weight"
 OUTPUT_BIAS = "final_logits_bias"
 _DROPOUTS = {"dropout": 0.1, "attention_dropout": 0, "activation_dropout": 0}  # The defaults.
 _SAME_NAMES = "encoder_layers", "decoder_layers", "d_model", *_DROPOUTS
-_PER_STACK = {"d_ff": "ffn_dim", "heads": "attention_heads"}  # After "encoder_" and "decoder_".
+# Settings that config.json has twice, with the prefixes "encoder_" and "decoder_".
+_PER_STACK = {"d_ff": "ffn_dim", "heads": "attention_heads"}
 # For each value of `model.embeddings`, transformers' name for each of the model's tables.
 _TABLES = {
     "shared": {"target": _SHARED_TABLE},
@@ -69,7 +70,9 @@ def convert_tensors(
     This empties `tensors`, so that a tensor which has to be copied is not in memory twice.
     """
     needed, stored = (sum(x.size for x in group.values()) for group in (shapes, tensors))
-    if needed > 2 * stored + 10**7:  # Checking the shapes of a damaged config could fill memory.
+    # The shape check below allocates arrays of the config's sizes, so refuse a damaged config with
+    # huge sizes before it fills memory.
+    if needed > 2 * stored + 10**7:
         raise UserError(f"{where} has far fewer weights than its config needs.")
     expected = {
         mapping.name: np.broadcast_to(0, mapping.to_hf(np.zeros(shapes[name].shape, bool)).shape)
@@ -110,7 +113,8 @@ def read_bart_tying(config: dict[str, Any], tensors: Tensors) -> str:
     stored = tensors.pop(_OUTPUT_TABLE, None)
     shared = tensors.pop(_SHARED_TABLE, tensors.get(TARGET_TABLE, stored if is_tied else None))
     source, target = tensors.pop(_SOURCE_TABLE, shared), tensors.pop(TARGET_TABLE, shared)
-    output = target if is_tied else stored  # A tied Marian's stored copy may be stale.
+    # With tied embeddings, ignore the stored output matrix: Marian's may be out of date.
+    output = target if is_tied else stored
     if are_equal(source, target):
         tying = "shared" if are_equal(target, output) else "inputs"
     else:
@@ -137,7 +141,8 @@ def unsupported_in_bart_layout(model: ModelConfig, **allowed: tuple[object, ...]
     width = (model.d_model / model.heads,)
     fixed = {"norm_kind": ("layer",), "gated": (False,), "bias": (True,), "scale_logits": (False,)}
     reasons = unsupported_settings(model, **fixed, d_k=width, d_v=width, **allowed)
-    # transformers fixes the norm's epsilon. A smaller one changes results less than rounding does.
+    # transformers has no setting for layer norm's epsilon. A model with a smaller epsilon is
+    # accepted, because the difference changes results less than rounding does.
     too_large = f"model.norm_epsilon is {model.norm_epsilon}, and must be at most {_EPSILON}"
     return [*reasons, too_large] if model.norm_epsilon > _EPSILON else reasons
 

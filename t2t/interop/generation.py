@@ -69,7 +69,9 @@ def merge_into_config(config: dict[str, Any], folder: Path) -> dict[str, Any]:
         for k, v in config.items()
         if v not in (None, []) and (k not in _DEFAULTS or v != _DEFAULTS[k])
     }
-    if generation.get("max_length"):  # config.json always lists 20, but here someone chose it.
+    # A max_length of 20 in config.json is only transformers' default. In generation_config.json
+    # someone chose the value, so keep it even if it is 20.
+    if generation.get("max_length"):
         merged["max_length"] = generation["max_length"]
     for key in _IDS:
         if isinstance(ids := merged.get(key), list):
@@ -87,7 +89,10 @@ def refuse_forced_tokens(config: dict[str, Any]) -> None:
 
 
 def read_search(config: dict[str, Any]) -> DecodeConfig:
-    """Read the search settings in `config`. transformers' lengths count the start token."""
+    """Read the search settings in transformers' `config`.
+
+    Its `min_length` and `max_length` count the start token and t2t's do not, so 1 is subtracted.
+    """
     settings = {
         "beam": config.get("num_beams", 1),
         "alpha": config.get("length_penalty", 1),

@@ -192,7 +192,8 @@ def _read_settings(theirs: Path, name: object) -> _Settings:
         not_followed = {"never": never, "in_translation": []}
         if not task.translates:
             return _Settings(task, generation.read_search(config), None, not_followed)
-        # Translation uses t2t's search, because a published length limit would cut sentences off.
+        # Translation uses t2t's default search settings and not the model's, because the model's
+        # published length limit would cut sentences off.
         decode = DecodeConfig()
         not_followed["in_translation"] = generation.differing_search(config, decode)
         is_published = task.tokenizer.takes_prompts and generation.SEARCH.keys() & config.keys()
@@ -249,13 +250,15 @@ def _download(name: str) -> Path:
     folder, (repository, _, revision) = _download_config(name), name.partition("@")
     with _explaining_download_errors(name):
         try:
-            # snapshot_download would take any failure here for a model without further files.
+            # List the files here. If snapshot_download failed to list them, it would silently
+            # return the cached folder, which may hold only config.json.
             siblings = hub.model_info(repository, revision=revision or None).siblings or []
         except Exception:
             cached = _needed_files(file.name for file in folder.iterdir())
             if not any(file.endswith((".safetensors", ".bin")) for file in cached):
                 raise
-            return folder  # The Hub is out of reach, but transformers has fetched the model before.
+            # The Hub cannot be reached, but its local cache already has the weights.
+            return folder
         notice(f"Fetching {name} from the Hugging Face Hub.")
         files = _needed_files(sibling.rfilename for sibling in siblings)
         settings = [

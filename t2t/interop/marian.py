@@ -44,7 +44,8 @@ def read_task(config: dict[str, Any], folder: Path) -> Translation:
     for model, known in zip(models, (source_ids, ids), strict=True):
         _check_coverage(model, known)
     size = (is_separate and config.get("decoder_vocab_size")) or config["vocab_size"]
-    # With two vocabularies, added tokens have the source's ids, and so are left out.
+    # If source and target have separate vocabularies, the added tokens' ids belong to the source's,
+    # so leave them out of this numbering of the target's.
     numbering = tokenizer_files.make_numbering(
         tokenizer_files.pieces_by_id(ids, size),
         size,
@@ -59,7 +60,8 @@ def read_task(config: dict[str, Any], folder: Path) -> Translation:
     tags = {match[1]: token for token, match in enumerate(matches) if match}
     named = (tokenizer_config.get(key) or "" for key in ("source_lang", "target_lang"))
     source, target = (name if languages.is_single(name) else "" for name in named)
-    # opus-mt-zh-en has the vocabulary of opus-mt-en-zh, and so tags that it was not trained with.
+    # Ignore the vocabulary's language tags if none fits the target language. opus-mt-zh-en shares
+    # opus-mt-en-zh's vocabulary, and so has tags that it was not trained with.
     if target and not any(languages.includes(target, tag) for tag in tags):
         tags = {}
     if tags:

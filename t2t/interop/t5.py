@@ -30,14 +30,15 @@ FOLLOWED_SETTINGS: set[str] = set()
 
 
 def read_model_config(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
-    """Return `ModelConfig` fields, and remove tied copies and an unused bias from `tensors`."""
+    """Return `ModelConfig` fields. Drop tied embeddings' copies and `_UNUSED` from `tensors`."""
     tensors.pop(_UNUSED, None)
     for copy in [tensors.pop(name) for name in (_SOURCE, _TARGET) if name in tensors]:
         tensors.setdefault(_SHARED, copy)
     is_tied = config.get("tie_word_embeddings", True)
     shared = tensors.get(_SHARED)
     has_output = not is_tied or not family.are_equal(shared, tensors.get(_OUTPUT, shared))
-    # transformers 5 marks every mT5's embeddings as tied, yet never scales an mT5's logits.
+    # transformers 5 marks every mT5's embeddings as tied, yet never scales its logits as it does a
+    # tied T5's. So an mT5's `tie_word_embeddings` cannot be trusted.
     is_mt5 = config.get("model_type") == "mt5"
     has_output |= is_mt5 and not tensors
     if not has_output:

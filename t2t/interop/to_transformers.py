@@ -56,7 +56,9 @@ def write(metadata: ModelMetadata, parameters: Parameters, folder: Path) -> None
         parameters = {"embeddings.bias": np.zeros(size)} | parameters
     if start_id is None:  # t2t's decoder starts from zeros, and transformers' needs a token.
         start_id, size, parameters = size, size + 1, _add_start_token(parameters)
-    if kind is whisper:  # Whisper has no key bias, which has no effect on the softmax.
+    # Whisper's attention has no key bias. Dropping ours is safe: it adds the same amount to all of
+    # a query's scores, which the softmax ignores.
+    if kind is whisper:
         parameters = {name: x for name, x in parameters.items() if not name.endswith("key.bias")}
     mappings = ((kind.tensor_mapping(model, name), x) for name, x in parameters.items())
     tensors = {mapping.name: np.asarray(mapping.to_hf(x), np.float32) for mapping, x in mappings}
@@ -66,7 +68,10 @@ def write(metadata: ModelMetadata, parameters: Parameters, folder: Path) -> None
 
 
 def _write_configs(metadata: ModelMetadata, size: int, start_id: int, folder: Path) -> None:
-    """Write config.json and generation_config.json. `size` counts any added start token."""
+    """Write config.json and generation_config.json.
+
+    `size` is the vocabulary's size, including the start token if the export added one.
+    """
     kind, task, model = _choose_family(metadata), metadata.task, metadata.model
     tokenizer = task.tokenizer.sides[1]
     ids = {

@@ -54,7 +54,11 @@ def read_added_tokens(folder: Path) -> AddedTokens:
 
 
 def pieces_by_id(ids: dict[str, int], size: int) -> list[str]:
-    """List the pieces by id, with "" for gaps. An id of `size` or more gives `size` + 1 entries."""
+    """List the pieces in order of id, with "" for an unused id.
+
+    The list is cut at `size` + 1 entries, so a caller can tell that an id is too large for `size`
+    embeddings, and a huge id cannot fill memory.
+    """
     by_id = dict(zip(ids.values(), ids, strict=True))
     return [by_id.get(token, "") for token in range(min(max(by_id), size) + 1)]
 
@@ -167,7 +171,9 @@ def sentencepiece_from_json(saved: dict[str, Any]) -> bytes:
         kind = kinds.CONTROL if piece in special else kinds.NORMAL
         if re.fullmatch(r"<0x[\dA-F]{2}>", piece):
             kind, model.trainer_spec.byte_fallback = kinds.BYTE, True
-        is_unknown = piece == "<unk>"  # transformers 5 saves T5's unk_id for every model.
+        # Find the unknown token by its spelling. The saved unk_id is unreliable, because
+        # transformers 5 writes T5's value for every model.
+        is_unknown = piece == "<unk>"
         model.pieces.add(piece=piece, score=score, type=kinds.UNKNOWN if is_unknown else kind)
     normalizer = saved["normalizer"] or {}
     for step in normalizer.get("normalizers", [normalizer]):

@@ -131,7 +131,8 @@ def links(
     targets = iter(target_words)
     for attention in attentions:
         aligned = token_alignment(attention, len(task.source_prefix))
-        # Clip, as a sentence from Chinese text may have one more token than it had in its line.
+        # Clip the indices, because a Chinese sentence that is tokenized alone may have one more
+        # token than it had as part of its line.
         sources = source_words.take(first + np.arange(aligned.shape[1]), mode="clip")
         first += aligned.shape[1]
         for weights, target in zip(aligned, targets, strict=False):
@@ -153,7 +154,10 @@ def _normalize(weights: np.ndarray) -> np.ndarray:
 
 
 class Cell(NamedTuple):
-    """A translated word or a protected span, aligned with the source's `Masked.text[start:end]`."""
+    """One piece of a translation, such as a word or a protected span, with its alignment.
+
+    `start:end` is the range of the masked source, `Masked.text`, that the piece is aligned with.
+    """
 
     piece: Piece
     start: int
@@ -246,7 +250,10 @@ class _Projection:
         return places
 
     def _gains(self, within: range, start: int, end: int) -> dict[int, float]:
-        """Score each cell by its alignment with `source[start:end]`. Above 0 favors enclosing."""
+        """Score the cells at the indices `within` by their alignment with `source[start:end]`.
+
+        A positive score means that tags around that source text should enclose the cell too.
+        """
         first = bisect.bisect_right(
             self.cells, start, within.start, within.stop, key=lambda c: c.end
         )
@@ -293,7 +300,10 @@ def _weight(cell: Cell) -> float:
 
 
 def _best_run(gains: dict[int, float]) -> range:
-    """Return the range of consecutive indices with the highest total gain and no 0 at its ends."""
+    """Return the run of consecutive keys of `gains` whose values have the highest sum.
+
+    The run neither starts nor ends at a gain of 0.
+    """
     best, best_sum, start, total = range(0), -np.inf, None, 0.0
     for number, gain in gains.items():
         if number - 1 not in gains or total <= 0:

@@ -22,11 +22,13 @@ from t2t.localize.segments import Kind, Piece, Protected
 from t2t.text import languages
 from t2t.text.sentences import UNSPACED_RANGES
 
-# A model has learned these characters, even if its vocabulary spells some of them in bytes.
+# These characters always count as known: any model has learned them, even if its vocabulary spells
+# some of them in bytes.
 _ALWAYS_KNOWN = set(f"{string.ascii_letters}{string.digits} .,;:!?'\"()-")
 _PLAINER = {"'": "‘’‚‛‹›ʼ", '"': "“”„‟«»", "-": "‐‑‒–—―", "...": "…"}
 _PLAINER_PUNCTUATION = {mark: plain for plain, marks in _PLAINER.items() for mark in marks}
-# A run of letters, digits and symbols. In a script without spaces, it is one character.
+# Matches the unit that is kept or replaced as a whole: a run of letters, digits and symbols, or
+# else one character. Scripts without spaces go character by character.
 _TOKEN = regex.compile(
     rf"""(?=[{UNSPACED_RANGES}\p{{Line_Break=Complex_Context}}])\X
     |(?:[^\s\p{{P}}{UNSPACED_RANGES}]|(?<=\d)[.,](?=\d)|(?<=\w)[\\{{}}](?=\w))+|(?s:.)""",
@@ -35,7 +37,8 @@ _TOKEN = regex.compile(
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _WORD_WITH_HOLES = regex.compile(rf"\p{{L}}*+{HOLE}[\p{{L}}{HOLE}]*")
 _MOST_GUESSES = 3
-# The accented letters that may replace an unknown token. T5 would put French ones in German.
+# For each target language, the accented letters whose capitals may replace an unknown token.
+# Without this limit, T5 would put French letters into German words.
 _ACCENTED = {"de": "äöü", "fr": "àâæçéèêëîïôœùûü", "ro": "ăâîșşțţ"}
 
 
@@ -72,7 +75,10 @@ class Coverage:
         yield "".join(tokens[done:])
 
     def _simplify(self, token: str) -> Simplified | None:
-        """Respell `token` in known characters, or return None. Capitalized words keep accents."""
+        """Respell `token` in characters that the vocabulary has, or return None if that fails.
+
+        Accents are dropped only from lower-case words.
+        """
         if token in _PLAINER_PUNCTUATION:
             return Simplified(_PLAINER_PUNCTUATION[token], token)
         spellings = [unicodedata.normalize("NFKC", token)] if token.isalpha() else []
@@ -111,14 +117,19 @@ def guess_letters(tokenizer: Tokenizer, text: str, language: str) -> list[str]:
     """Return up to three lower-case letters whose capitals might be the first `HOLE` in `text`."""
     before, _, after = text.partition(HOLE)
     before, after = regex.search(r"\p{L}*$", before)[0], regex.match(r"\p{L}*", after)[0]
-    if before and not (before + after).isupper():  # A hole inside a word is no capital.
+    # Only capitals are guessed, and a letter missing inside a word is one only in all-caps text.
+    if before and not (before + after).isupper():
         return []
     letters, spellings = _letters_without_capitals(tokenizer)
     if alphabet := _ACCENTED.get(languages.code(language)):
         letters = [letter for letter in letters if letter in alphabet or letter.isascii()]
 
     def evidence(letter: str) -> list[int]:
-        """Count the subwords that have `letter` followed by the word's next 6, 5, ... 1 letters."""
+        """Count how often the subwords have `letter` before the text that follows the hole.
+
+        There is one count for each length of that text, from 6 letters down to 1, so that longer
+        matches rank first.
+        """
         return [spellings.count(letter + after[:n].lower()) for n in range(6, 0, -1)]
 
     return sorted(letters, key=evidence, reverse=True)[:_MOST_GUESSES]

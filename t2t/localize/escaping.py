@@ -109,7 +109,10 @@ class _Escaper:
 
 
 def _place_access_key(access_key: AccessKey, units: Sequence[Piece]) -> int | None:
-    """Return the index of the letter to underline in a menu item: the source's, or the first."""
+    """Return the index in `units`, a menu item's translation, of the letter to underline.
+
+    That is the letter that the source underlines if it occurs, or else the first, preferably ASCII.
+    """
     letters = {n: unit for n, unit in enumerate(units) if isinstance(unit, str) and unit.isalnum()}
     wanted = access_key.letter
 
@@ -182,8 +185,8 @@ def keeps_structure(scanned: Scanned, source: list[Piece], translation: list[Pie
     written = syntax.finish("".join(write_pieces(scanned, source, translation, None)))
     spans = _count_markup(scanned.unescaped)
     new_spans = _count_markup(protect_markup(syntax.unescape(written), syntax))
-    # Added markup is allowed in plain text and forbidden in a program's string. Other formats
-    # forbid only added placeholders.
+    # The model may write markup that the source lacks. That is allowed in plain text, and never in
+    # a program's string. In other formats it is allowed unless it is a placeholder.
     added = {name for _, name, _ in new_spans - spans}
     forbidden = {"text": set(), "message": added}.get(syntax.markup, {A_PLACEHOLDER})
     has_the_spans = spans <= new_spans and not added & forbidden

@@ -19,7 +19,8 @@ from t2t.runtime.streams import ending, raw_lines
 from t2t.text import languages as language_names
 from t2t.text.sentences import UNSPACED
 
-_LONGEST_TERM = 200  # In characters. It bounds the memory for the prefixes of a term.
+# In characters. A term's prefixes are all stored, so a longer one could fill memory.
+_LONGEST_TERM = 200
 _LEAST_INFLECTED = 4  # A term with fewer characters must be a whole word in the translation.
 Terms = str | os.PathLike[str] | Mapping[str, str | Iterable[str]] | Iterable[tuple[str, str]]
 """A file, a mapping from each term to one or several translations, or pairs of terms."""

@@ -43,7 +43,10 @@ def _names(text: str) -> frozenset[str]:
 
 
 def _with_raw_text(name: str) -> str:
-    """Return a regex for a whole <script> or <style>, whose code may contain the same start tag."""
+    """Return a regex for a whole `name` element, such as <script> or <style>.
+
+    The code inside may itself contain the start tag, as a script that writes "<script>" does.
+    """
     text = rf"(?:[^<]++|<(?!/?{name}))*+"
     return rf"(?i:<{name}(?=[\s>])(?![^<>]*/>){text}(?:<{name}{text}){{0,20}}+</{name}\s*>)"
 

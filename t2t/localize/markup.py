@@ -60,7 +60,8 @@ _CODE = "|".join(
 """A pattern for code, URLs, paths and mathematics, which may contain spaces, brackets or "*"."""
 
 
-# Values of `Protected.name` for spans that are not tags. With their spaces, no tag can have them.
+# Values of `Protected.name` for spans that are not tags. Each contains a space, so that it cannot
+# equal a tag's name.
 A_PLACEHOLDER, SOME_CODE = "a placeholder", "some code"
 _BRANCHES = braces(12)
 _ATTRIBUTE_LIST = r"\{(?::|[ ]?[.#][\w-])[^{}\n]*+(?<!#)\}"  # In Markdown, as in {#top}.
@@ -184,7 +185,8 @@ class _MarkupParser:
         elements.close_before(tag.name)
         if self._kept and elements.is_translated:
             self._protect_kept_element(start)
-        # Outside HTML, a tag without an end tag opens no element: "<code>" may be a placeholder.
+        # Outside HTML files, a start tag opens an element only if its end tag follows, because a
+        # lone "<code>" may be a placeholder.
         if self._syntax.markup == "html" or self._last_closings.get(tag.name, -1) >= start:
             elements.follow(tag)
         elif self._is_prose(tag):
@@ -269,7 +271,8 @@ class _MarkupParser:
         closing = text.protect(Kind.CLOSING, start, end, "a", parts if titles else ())
         label = " ".join(text.text[last:start].split()) if start - last < 1000 else ""
         if ending == "][]" or (ending == "]" and label.upper() in self._syntax.link_labels):
-            # The link's text is also its label. Translation changes the text, so write the label.
+            # In [text] and [text][], the text is also the label of the link's definition.
+            # Translation changes the text, so write the label out: [translation][text].
             closing = replace(closing, raw=f"][{self._syntax.escape(label)}]")
         elif ending == "]":
             is_a_word = markup == "cue" or markup != "message" and _PLAIN_WORD.fullmatch(label)

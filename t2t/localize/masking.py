@@ -30,7 +30,8 @@ _DEEPEST = 100  # Tags that are nested deeper are treated as standalone tags.
 _ACRONYM = re.compile(r"\W*\w{1,3}\W*")
 _CAPITAL_WORD = r"\p{Lu}[\p{Lu}'’-]*+(?!\w)"
 _CAPITAL_WORDS = regex.compile(rf"(?<![\w'’-]){_CAPITAL_WORD}(?:[,:;]? {_CAPITAL_WORD})++[.!?]?")
-_PHRASE = regex.compile(r"\p{L} \p{L}+ \p{L}")  # A list of acronyms has no three words in a row.
+# Matches three words in a row, which tell an all-caps phrase from acronyms such as "EU, UN, WHO".
+_PHRASE = regex.compile(r"\p{L} \p{L}+ \p{L}")
 _STARTS_A_SENTENCE = regex.compile(r"(?:^|[.!?:])\W*$", regex.REVERSE)
 _FIRST_LETTER = regex.compile(rf"\p{{L}}|{OBJECT}")
 _DOTTED_I = {"tr", "az"}  # The languages in which the capital of i is İ.

@@ -26,8 +26,8 @@ from t2t.text import languages
 from t2t.text.sentences import UNSPACED
 
 _MAX_CONSTRAINED_SEARCHES = 2  # Forcing one term can lose another, which the next search forces.
-# If the best hypothesis only copies its source, a real translation replaces it, provided that it
-# scores at most this margin lower per word. Only the first few words count.
+# If the best hypothesis only copies its source, a real translation replaces it unless its score is
+# lower by more than this margin per word, counting at most `_MAX_COUNTED_WORDS` words.
 _SCORE_MARGIN_PER_WORD, _MAX_COUNTED_WORDS = 0.45, 5
 _MAX_FILLED_HOLES = 4  # How many unknown tokens in one translation get a guessed letter.
 _MAX_NESTING = 8  # Levels of segments within segments, such as the branches of ICU messages.
@@ -91,7 +91,8 @@ class Pipeline:
                     results[number] = [replace(best, drafts=[], cells=cells, has_failed=True)]
 
         by_segment: dict[Segment, Translated] = {}
-        for number in reversed(range(len(scans))):  # Inner segments stand after their outer one.
+        # Go backwards: a nested segment is listed after its parent, which needs its translation.
+        for number in reversed(range(len(scans))):
             if inner := {
                 each: by_segment[each] for each in scans[number].inner if each in by_segment
             }:
@@ -105,7 +106,10 @@ class Pipeline:
         prefixes: Sequence[str] | None,
         first: int,
     ) -> Steps[list[list[Translated]]]:
-        """Translate `texts`. Each pairs a segment with one way to split it, from `splittings`."""
+        """Return the n-best translations of each (scanned segment, pieces) pair in `texts`.
+
+        The pieces are one of the ways to split the segment that `Scanned.splittings` yields.
+        """
         coverage = _coverage_of(self.task.tokenizer.source)
         masked = [
             replace(mask(pieces, coverage), is_singular=scanned.segment.syntax.is_singular)
@@ -177,7 +181,7 @@ class Pipeline:
     def _cut_positions(self, sentence: Sentence) -> list[int]:
         """Return the indices in `sentence.text` at which to cut it, so each part fits the model."""
         shown, most = sentence.shown, self.task.max_text_tokens
-        # A text has at most a token for each byte and one more, so a short one is not tokenized.
+        # Skip tokenizing a text that must fit: n bytes never give more than n + 1 tokens.
         if len(shown.encode()) + 1 < most:
             return []
         if len(self.task.tokenizer.source.encode([shown])[0]) - 1 <= most:
@@ -293,7 +297,11 @@ class Pipeline:
                     break
 
     def _constrain(self, tried: list[Draft]) -> Sentence | None:
-        """Return a sentence that forces what the drafts `tried` lack, or None if it cannot help."""
+        """Return the sentence to search again, with the constraints that `tried` miss now forced.
+
+        `tried` are one sentence's drafts. Returns None if no unforced constraint is missing, or if
+        the new input would be too long for the model.
+        """
         # If the best draft misses constraints, force only those. Otherwise the best translation
         # would depend on how many alternatives the user asked for.
         tried = tried[:1] if tried[0].faults else tried
@@ -401,9 +409,11 @@ def _coverage_of(tokenizer: Tokenizer) -> Coverage:
         tokens = tokenizer.encode([character])[0][:-1]
         if tokenizer.unknown_id in tokens or any(is_byte(tokenizer, token) for token in tokens):
             return False
-        # The tokenizer may normalize full-width punctuation, as each language has its own anyway.
+        # Full-width punctuation counts as known even if the tokenizer normalizes it, because the
+        # translation uses the target language's punctuation anyway.
         return tokenizer.decode(tokens) == character or bool(UNSPACED.match(character))
 
-    # Only a vocabulary of subwords can be asked about single characters.
+    # Only a subword vocabulary can be tested character by character. With any other, every
+    # character counts as known.
     can_lack = tokenizer.kind == "subwords" and not tokenizer.spells_anything
     return Coverage(has if can_lack else lambda character: True)

@@ -28,7 +28,8 @@ from t2t.localize.segments import (
 )
 from t2t.text.sentences import OBJECT, UNSPACED_RANGES
 
-# In plain text, the "&" of an access key is among a word's first letters, unlike in "rock&roll".
+# Matches the "&" that marks a menu's underlined letter, as in "&File". In plain text it must be
+# near the start of a word, so that "rock&roll" does not match.
 _ACCESS_KEY = regex.compile(r"(?<=(?<!\S)\p{L}{0,2})&(?=\p{L}\p{Ll})")
 # In a program's string, an access key's "&" may precede any letter, except as in "R&D". GTK's "_"
 # and LibreOffice's "~" count only before a word or in a capitalized word, to spare identifiers.
@@ -57,7 +58,8 @@ _FULL_LINE = 40  # A line of plain text with fewer characters was not wrapped.
 _LONG_LINE = regex.compile(r"[^\n]{50}(?:[ ]\p{Ll}+|,)$", regex.REVERSE)
 _ENDS_A_WORD = regex.compile(r"[\p{Lu}\p{Ll}]\p{Ll}$")
 _FORMATTING = {"b", "i", "u", "em", "strong", "*", "**", "***", "_", "__", "sub", "sup", "c"}
-# Most sentences match nothing here, and so skip all the slower patterns.
+# A quick test for anything that may need protecting. Most sentences fail it, and so skip all the
+# slower patterns.
 _MAY_HAVE_A_SPAN = re.compile(
     r"""[^\w ,.;:!?'"’()-]|_|[.:;?(]\w|\w\(|yy|YY|MM|--|''|\B-\w|^ | $|  """
     r"|[a-z][A-Z]|[^\W\d]-?\d|\d-?[^\W\d]"
@@ -192,7 +194,8 @@ def _is_a_wrap(gap: regex.Match[str], syntax: Syntax) -> bool:
     if re.match(r"\S+(?: \S+)?(?::|  )", line):  # A field's name, or a table's first column.
         return False
     previous = before.rpartition("\n")[2].strip()
-    # In plain text, short lines are a list's items. A program's message may wrap in a narrow box.
+    # In plain text, a short line is taken for a list item and not for a wrapped line. A program's
+    # message has no such minimum length, as it may be wrapped to fit a narrow box.
     is_a_phrase = " " in previous and (syntax.markup != "text" or len(previous) >= _FULL_LINE)
     goes_on = after.isalnum() or after == OBJECT
     return after.islower() and is_a_phrase or goes_on and bool(_LONG_LINE.search(before))

@@ -76,7 +76,10 @@ class Report:
                 self.warn(f"Line {line:,}: {message}")
 
     def finish(self, inform: Callable[[str], None]) -> None:
-        """Warn of the totals of doubts and failures, and pass deliberate omissions to `inform`."""
+        """Print the closing messages: totals of repeated warnings, and the untranslated lines.
+
+        Lines whose translation failed go to `self.warn`, and those skipped on purpose to `inform`.
+        """
         for kind, count in self._doubts.items():
             if count > _EXAMPLES:
                 self.warn(f"In all, {count:,} translations have {kind}.")

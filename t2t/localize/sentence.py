@@ -24,10 +24,14 @@ from t2t.localize.segments import ATOM, Kind, Piece, Protected, plain_text
 from t2t.text.sentences import OBJECT, UNSPACED
 
 _LETTERS = "XYZQWK"  # The stand-ins for words. Quantities get numbers.
-_FIRST_NUMBER = 37  # A model might write a smaller stand-in as a word, a day or an hour.
+# The smallest number that stands in for a span. A model might spell out a smaller one, or rewrite
+# it as a date or a time.
+_FIRST_NUMBER = 37
 _IS_A_QUANTITY = regex.compile(r"[\p{Sm}\p{P} ]*\p{N}[\p{N}\p{Sm}\p{P} ]*|%[\d$.l]*[diuf]|#")
 _LONGEST_WORD = 40
-_LEAST_SHARE = 0.3  # A word with more of its alignment on a constraint translates that constraint.
+# A translated word counts as the translation of a span or a glossary term if more than this share
+# of its alignment weight is on that span or term.
+_LEAST_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -240,7 +244,9 @@ class Sentence:
                 spaced.append(cell)
             is_before_digits = cell.piece in stand_ins and str(after).isdigit()
             if is_before_digits and (cell.piece, after) not in pairs:
-                spaced.append(cell._replace(piece=" "))  # Joined digits would change a URL.
+                # Keep the stand-in apart from following digits, which would otherwise become part
+                # of the restored span, such as a URL.
+                spaced.append(cell._replace(piece=" "))
         return spaced
 
     def _replace_stand_ins(self, cells: list[Cell]) -> list[Cell]:
@@ -258,7 +264,8 @@ class Sentence:
 
     def _restore_spellings(self, cells: list[Cell]) -> list[Cell]:
         """Turn a copied "naive" back into the source's "naïve", where the match is unambiguous."""
-        # Restore short spellings first: a word cannot be found once its phrase is a single cell.
+        # Restore short spellings first. Restoring a phrase merges its words into one cell, in which
+        # a single word could no longer be found.
         for shown in sorted(dict.fromkeys(x.shown for x in self.simplified.values()), key=len):
             originals = [
                 each.original if (each := self.simplified.get(match.start())) else shown

@@ -120,7 +120,10 @@ class Document:
     def _keeping_structure(
         self, fixed: list[int], wanted: list[int], texts: Mapping[Segment, str]
     ) -> list[int]:
-        """Return the `wanted` edits that keep the markup intact. Bisection finds the others."""
+        """Return those of the `wanted` edits that keep the markup intact, found by bisection.
+
+        Edits are indices into `_edits`. The `fixed` ones are always applied.
+        """
         structure, harmless = self.structure(self._apply(fixed, texts)), list[int]()
         untried = [wanted]
         while untried:

@@ -12,7 +12,8 @@ from t2t.text import languages
 _STRING = re.compile(r'"((?:[^"\\]|\\.)*+)"(\s*:)?')
 _ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# Browser extensions, FormatJS and Lingui store a message in an object with metadata (`_NOTES`).
+# Browser extensions, FormatJS and Lingui store each message in an object. Its text is under one of
+# `_MESSAGE_KEYS`, and `_NOTES` are the keys of its metadata, which is not translated.
 _MESSAGE_KEYS = {"message", "defaultMessage"}
 _NOTES = {"id", "description", "placeholders", "comment", "origin", "file"}
 

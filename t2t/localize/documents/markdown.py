@@ -18,7 +18,8 @@ from t2t.localize.segments import LETTER, Segment, Syntax, Unescaped
 
 _DEEPEST = 200  # Levels of nesting. A list and its item count as one each.
 _BLOCK_PARSER = MarkdownIt("commonmark", {"maxNesting": _DEEPEST, "inline_definitions": True})
-_BLOCK_PARSER.enable("table").disable("inline")  # Deeply nested brackets would be slow.
+# Inline parsing is not needed to find blocks, and is slow on deeply nested brackets.
+_BLOCK_PARSER.enable("table").disable("inline")
 _INLINE_PARSER = MarkdownIt("commonmark").enable("strikethrough")
 _MARGIN = r"(?m)^(?P<margin>[ \t>]*+)"
 # Matches the line that opens an indented block in MkDocs, Pandoc and others: a note, a tab, a
@@ -150,7 +151,10 @@ class _Anchors:
         self._seen: Counter[str] = Counter()
 
     def of(self, heading: str) -> str:
-        """Return <a id> anchors for links to `heading`. Slugs vary, so match letters and digits."""
+        """Return an <a id> anchor for each slug by which the document links to `heading`.
+
+        Site generators make slugs differently, so only letters and digits are compared.
+        """
         if not self._by_letters:
             return ""
         words = (

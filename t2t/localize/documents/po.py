@@ -48,7 +48,9 @@ def read(document: Document) -> None:
                 is_singular = form == singular and count > 1
                 own = replace(syntax, is_singular=is_singular)
                 parts = '"', Segment(sources[0 if is_singular else -1], own, place), '"'
-                if form >= count:  # A template has two plural forms, whatever the language.
+                # Delete surplus msgstr lines: a PO template has two plural forms, even if the
+                # target language has only one.
+                if form >= count:
                     splices.append(Splice(*targets[form].span(), ()))
                 elif form >= len(targets):
                     key = f"{document.line_ending}msgstr[{form}] "
@@ -106,7 +108,8 @@ def _read_header(document: Document, header: re.Match[str]) -> tuple[int, int]:
         new["Content-Type"] = "text/plain; charset=UTF-8"
     if language and is_a_template:
         new["Language"] = languages.tag(language).replace("-", "_")
-        fields.pop("Plural-Forms", None)  # A template has the source language's plural forms.
+        # A PO template's Plural-Forms describes the source language, so it must be replaced.
+        fields.pop("Plural-Forms", None)
     has_plurals = "Plural-Forms" in text or "msgid_plural" in document.text
     if (
         language

@@ -82,7 +82,8 @@ def _cues(document: Document, is_vtt: bool) -> list[_Cue]:
             continue
         text = document.text[lines[0].start() : lines[-1].end()].rstrip()
         if cues and not is_vtt and not times and not re.search(r"->|^\s*\d+\s*[\r\n]", text):
-            end = lines[0].start() + len(text)  # Players add such text to the cue before it.
+            # Video players treat an SRT block without times as more text of the previous cue.
+            end = lines[0].start() + len(text)
             cues[-1] = cues[-1]._replace(end=end, text=f"{cues[-1].text[:99]} {text}")
             continue
         if list(times) not in ([0], [1]):
@@ -127,7 +128,8 @@ def _unescape(raw: str) -> Unescaped:
             start, end = match.span()
             kind = Kind.STANDALONE if match["time"] else Kind.BREAK
             if match["gap"]:
-                # A </i> that ends a cue and an <i> that starts the next are part of the gap.
+                # A </i> that ends a cue and an <i> that starts the next are protected along with
+                # the cue header between them. A closing tag that is not reopened stays outside.
                 if match["closing"] and match["closing"].replace("/", "") != match["opening"]:
                     start, end = match.end("closing"), end - len(match["opening"] or "")
                 before = raw[max(0, start - 99) : start]

@@ -154,7 +154,7 @@ def _target_splices(
         return [Splice(source.end, source.end, parts)]
     progress = target.attributes.get("state") or unit.attributes.get("state")
     is_approved = unit.attributes.get("approved") == "yes" or progress in ("final", "signed-off")
-    # Some tools start a target as a copy of its source.
+    # Some tools start a target as a copy of its source. Such a target still needs translating.
     is_new = is_a_template or progress in ("new", "needs-translation", "initial")
     is_a_copy = is_new and target.text == source.text
     if (is_a_template and is_a_copy) or (
