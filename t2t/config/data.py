@@ -77,7 +77,7 @@ ScoredCorpora = Annotated[
 
 
 class ScoredSet(NamedTuple):
-    """A validation or test corpus, in one direction. Each such set is scored separately."""
+    """A validation or test corpus in one translation direction, which gets a score of its own."""
 
     split: str
     name: str
@@ -198,10 +198,10 @@ class DataConfig(BaseConfig):
         return given if isinstance(given, dict) else {"": given} if given else {}
 
     def scored_sets(self, *splits: str) -> dict[str, ScoredSet]:
-        """Return the sets of `splits` by key. The default is the validation and the test sets.
+        """Return each `ScoredSet` of `splits` (by default valid and test) under its `key`.
 
-        A corpus is listed for every direction, though its files may lack some. The direction of
-        `source_lang` and `target_lang` comes first.
+        A corpus is listed once for every translation direction, even one that its files lack. The
+        direction from `source_lang` to `target_lang` comes first.
         """
         directions = dict.fromkeys([self.languages, *self.directions])
         sets = (
@@ -239,7 +239,7 @@ class DataConfig(BaseConfig):
 
     @property
     def input_limit(self) -> int:
-        """The most tokens, or positions of media, that the trained model takes at once."""
+        """The longest input that the trained model takes, in tokens or in media feature vectors."""
         return self.max_length if self._media else self.max_input_length or self.max_length
 
     @property
@@ -259,7 +259,7 @@ class DataConfig(BaseConfig):
 
     @property
     def sides_are_alike(self) -> bool:
-        """Whether the two sides of a pair are about equally long, and so share a batch's width."""
+        """Whether sources and targets are about equally long, so a batch pads both to one width."""
         return self.task == "translation"
 
     @property

@@ -297,10 +297,10 @@ def _inherit(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
 
 
 def _follow_languages(corpus: Any, old: list[Any], new: list[Any]) -> Any:
-    """Return `corpus` adapted to a change of languages from `old` to `new`.
+    """Return the setting `corpus`, adapted to a change of language pair from `old` to `new`.
 
-    If the languages are swapped, so are its two columns or files. Columns named after the old
-    languages are renamed for the new ones. This is the only place that swaps a corpus's sides.
+    If the languages are swapped, so are the corpus's two columns or files. Columns named after the
+    old languages are renamed for the new ones. No other code swaps a corpus's source and target.
     """
     if old == new or not all(isinstance(language, str) for language in old + new):
         return corpus
@@ -314,7 +314,8 @@ def _follow_languages(corpus: Any, old: list[Any], new: list[Any]) -> Any:
         case {"columns": [first, second]} if new == old[::-1]:
             return corpus | {"columns": [second, first]}
         case {"columns": [str(), str()] as columns} if [str(parse(x)) for x in columns] == old:
-            spellings = dict(zip(old, columns, strict=True))  # A column `hau` may be for `ha`.
+            # Keep each column's spelling of its language, such as `hau` for `ha`.
+            spellings = dict(zip(old, columns, strict=True))
             return corpus | {"columns": [spellings.get(language, language) for language in new]}
     return corpus
 

@@ -90,7 +90,7 @@ class Plugin:
         )
 
     def only(self, part: str) -> Self:
-        """Return a copy of this plug-in that defines only `part`, to find which part is faulty."""
+        """Return a copy that defines only `part`, such as "attention", to test that part alone."""
         record = self.record.model_copy(update={"defines": (part,)})
         return type(self)(self.path, self.source, record, {part: self.parts[part]})
 
@@ -157,10 +157,11 @@ def hash_of(named: PluginLike) -> str:
 def plugin_for(
     record: PluginRecord | None, named: PluginLike | None, model: object
 ) -> Plugin | None:
-    """Load the plug-in `named`, after checking it against the `record` of a stored `model`.
+    """Load the user's plug-in `named`, after checking it against a stored model's `record`.
 
-    Returns None if the model needs no plug-in. Such a model refuses a file that would change its
-    layers, but ignores a `Plugin` that is loaded already, which may be meant for another model.
+    `model` names the model in errors. If `record` is None, the model needs no plug-in and None is
+    returned. A file that would change that model's layers is then refused, but an already loaded
+    `Plugin` is ignored, because it may be meant for another model.
     """
     if record is None:
         is_new = named is not None and not isinstance(named, Plugin)
@@ -175,7 +176,7 @@ def plugin_for(
 
 
 def check_named(record: PluginRecord, named: PluginLike | None, model: object) -> None:
-    """Check that the user has `named` the plug-in in `record`, without running any of its code."""
+    """Check that the user's plug-in `named` has the hash in `record`, without running its code."""
     copy = f"{locate(str(model)) / COPY_FILE}"
     if named is None:
         raise UserError(

@@ -361,7 +361,7 @@ class DecodeConfig(BaseConfig):
 
 
 class Searching(BaseConfig):
-    """The search arguments of a call such as `candidates`. This is not a section of a config."""
+    """The options `n` and `no_repeat` of one search, which are call arguments, not config keys."""
 
     n: _Hypotheses | None = None
     no_repeat: PositiveInt | None = None
@@ -417,13 +417,13 @@ class MediaConfig(BaseConfig):
 
     @property
     def grid(self) -> tuple[int, ...]:
-        """The number of patches along each axis except the first, which is time or the height."""
+        """Patch counts: (across,) for an image, (down, across) for a video, or () for audio."""
         down, across = self.height // self.patch, self.width // self.patch
         return {"image": (across,), "video": (down, across)}.get(self.kind or "", ())
 
     @property
     def features(self) -> int:
-        """The number of features at each position."""
+        """The size of the vector that the encoder gets for each patch or group of audio frames."""
         if self.kind == "audio":
             return self.subsampling * self.mel_bins
         frames = self.patch_frames if self.kind == "video" else 1

@@ -21,7 +21,7 @@ class OutputConstraint(Protocol):
         """Return the limit on an output's tokens, before `decode.extra_length` is added."""
 
     def start(self, tokens: Any, is_real: Any, limits: Any) -> tuple[Any, ...]:
-        """Return the facts about each source that `banned` takes, as arrays with a row each."""
+        """Return the arrays that `banned` takes as `facts`. Each has one row per source."""
 
     def banned(self, history: Any, position: Any, *facts: Any, vocab_size: int, end_id: int) -> Any:
         """Return a mask [sentences, beams, vocabulary] of the tokens that may not come next."""
@@ -51,7 +51,7 @@ class InputLayer:
         return np.zeros(shape, np.int32)
 
     def synthetic(self, tokens: np.ndarray) -> np.ndarray:
-        """Return a dummy source for timing: `tokens` for text, or a zero vector each for media."""
+        """Return a dummy source for timing: `tokens`, or for media a zero vector per token."""
         return self.zeros(len(tokens)) if self.features else tokens
 
 

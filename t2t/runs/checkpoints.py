@@ -33,7 +33,8 @@ _ITEMS = "parameters", "optimizer"
 _DAMAGED = "damaged.json"
 _FORMAT_VERSION = 1  # The format of a checkpoint's manifest.json.
 # The optimizer's state is twice the model's size, so only some checkpoints keep it: the newest two,
-# and the first in each of the last two groups of ten, to fork from after divergence.
+# and two older ones to fork from after divergence. Counting checkpoints in groups of ten, the older
+# ones are the first of each of the last two groups.
 _NEWEST, _STRETCH, _STRETCHES = 2, 10, 2
 
 
@@ -106,7 +107,8 @@ class Checkpoints:
     def last(self, count: int, final_step: int) -> list[int]:
         """Return the steps of the last `count` checkpoints to average.
 
-        Scheduled checkpoints and `final_step` count, but checkpoints saved on interruption do not.
+        They are chosen from the checkpoint of `final_step` and the regularly scheduled ones. Those
+        saved on an interruption, or kept only to fork from, are left out.
         """
         return [
             step
@@ -208,7 +210,9 @@ class Checkpoints:
             )
         as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), like)
         with local_copy(path) as local, _make_checkpointer() as checkpointer:
-            try:  # The download is outside, as its failure does not mean a damaged checkpoint.
+            # The download stays outside this `try`: a failed download does not mean a damaged
+            # checkpoint.
+            try:
                 tree = checkpointer.restore(local, ocp.args.PyTreeRestore(like, as_numpy))
             except (MemoryError, PermissionError):
                 raise
@@ -253,9 +257,8 @@ def _make_checkpointer() -> "ocp.Checkpointer":
     import orbax.checkpoint as ocp
 
     process.keep_from_tensorflow()
-    logging.getLogger("absl").setLevel(
-        logging.CRITICAL
-    )  # Orbax also raises each error that it logs.
+    # Silence Orbax's log. Nothing is lost, because Orbax also raises each error that it logs.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
     here = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=here, active_processes={here})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
@@ -314,8 +317,8 @@ def delete_old_checkpoints(checkpoints: Checkpoints, train: TrainConfig, good_st
 def disk_needed(parameter_count: int, train: TrainConfig) -> int:
     """Return the run's peak disk use in bytes: checkpoints after a save, plus the final model."""
     saves = -(-train.steps // train.checkpoint_every)
-    # Interruptions may add `_NEWEST` checkpoints. The 2 counts the checkpoint that is being
-    # written, and the last checkpoint from before any divergence.
+    # Interruptions may add `_NEWEST` checkpoints. The `+ 2` is for the checkpoint that is being
+    # written, and for the last checkpoint from before any divergence.
     resumable = min(saves + _NEWEST, _NEWEST + 2 + _STRETCHES)
     parameters_only = min(saves, train.average_last) - 1 + 2 * (train.keep == "best")
     return 4 * parameter_count * (3 * resumable + parameters_only + 1)

@@ -40,7 +40,8 @@ if TYPE_CHECKING:
     from t2t.data.corpora import CorpusFile, Name
     from t2t.data.formats import ReadOptions
 
-_MOST_TRIALS = 100_000  # The choices of files that are compared with a run's digest.
+# The most lists of files to try, in search of the one that matches an old run's digest.
+_MOST_TRIALS = 100_000
 
 
 def upgrade_record(stored: Any) -> Any:
@@ -87,10 +88,11 @@ def sweep_run_key(
 
 
 def add_receipts(folder: Path, names: Iterable[str]) -> None:
-    """Mark the files `names` as t2t's own output, if commit 058c8d5 wrote them as results.
+    """Write receipts for the files `names` in `folder`, if they are results of commit 058c8d5.
 
-    `outputs.check_folder` lets t2t replace only files with such a receipt. That commit wrote none,
-    so its folders are recognized by how one file begins. Call this only just before writing there.
+    A receipt marks a file as t2t's own output, and `outputs.check_folder` lets t2t replace no other
+    files. That commit wrote no receipts, so its folders are recognized by how `origin.json` or
+    `table.csv` begins. Call this only just before writing to `folder`.
     """
     if (folder / outputs.RECEIPTS).exists():
         return
@@ -105,10 +107,11 @@ def add_receipts(folder: Path, names: Iterable[str]) -> None:
 
 
 def copies_of_pairs(evaluation: Path, split: str) -> Iterator[tuple[list[Pair], str | None]]:
-    """Yield candidates for a validation or test set's pairs, for a run that stored no copy.
+    """Yield lists of pairs that may be a validation or test set of which a run stored no copy.
 
-    Runs of commit 058c8d5 stored none. The first candidate is from the set's `evaluation` folder,
-    with its corpus's digest. The rest are the pairs that cached corpora held out for `split`.
+    Runs of commit 058c8d5 stored no copies. The first list is read from the set's `evaluation`
+    folder, and comes with its corpus's digest. The others are the pairs that each cached corpus
+    held out for `split`, and come with None.
     """
     with contextlib.suppress(UserError, OSError, StopIteration):
         files = [next(evaluation.glob(f"{side}.*")) for side in ("source", "reference")]
@@ -142,7 +145,7 @@ def find_corpus_files(data: DataConfig, key: str, digest: str) -> list[CorpusFil
         parts = list(chain.from_iterable(choice))
         by_pair = groupby(parts, lambda part: part.options.languages)
         digests = [_digest(group, hash_file) for _, group in by_pair]
-        # With `data.directions`, the training corpus's digest is a hash of each pair's digest.
+        # With `data.directions`, the training corpus's digest hashes one digest per language pair.
         if digests == [digest] or fingerprint(digests) == digest:
             if trial:
                 notice_once(
@@ -168,8 +171,9 @@ def _digest(parts: Iterable[CorpusFile], hash_file: Callable[[Path], str]) -> st
 def _choices_of_files(name: Name, options: ReadOptions) -> list[list[CorpusFile]]:
     """Return each list of files that a release may have read for the corpus `name`, today's first.
 
-    The list also varies the options. Today's release swaps columns or files when the languages are
-    swapped, which earlier ones did not. And the user may have added options that were once guessed.
+    The lists also differ in their reading options, for two reasons. Today's release swaps columns
+    or files when the languages are swapped, which earlier ones did not. And the user may since have
+    set options that an earlier release guessed.
     """
     from t2t.data import corpora
 
@@ -207,9 +211,10 @@ def _groups_of_files(name: Name, options: ReadOptions) -> list[tuple[Path, ...]]
 
 
 def _selections(groups: list[tuple[Path, ...]]) -> Iterator[list[tuple[Path, ...]]]:
-    """Yield each subset of the file `groups`, with each pair of files in either order.
+    """Yield each subset of `groups` (file pairs or single tables), with each pair in either order.
 
-    With over six groups, files whose paths differ only in numbers are taken or left out together.
+    To limit the subsets of over six groups, files whose paths differ only in numbers are taken or
+    left out together.
     """
     shards = defaultdict(list)
     for files in sorted(groups):

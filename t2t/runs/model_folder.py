@@ -256,7 +256,7 @@ class ModelMetadata:
 
 
 def write_weights(folder: Path, weights: Mapping[str, Any], steps: Sequence[int] = ()) -> None:
-    # The steps are stored in the weights' file, so that one rename replaces both.
+    # The averaged checkpoints' steps go in the weights' file, so one atomic rename updates both.
     metadata = {"steps": " ".join(map(str, steps))}
     write_tensors(folder / WEIGHTS_FILE, weights, metadata)
 

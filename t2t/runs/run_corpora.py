@@ -45,10 +45,10 @@ class _Pairs(NamedTuple):
 
 
 def history(config: Config, run: Run | None, parent: Run | None = None) -> History:
-    """The files that a run reads, the pairs that it holds out, and the sentences that it has seen.
+    """Return a run's recorded corpus files, held-out pairs and hashes of trained-on sentences.
 
-    A new fork inherits those from `parent`. Any other new run has only the sentences that its
-    starting model and its teacher were trained on.
+    A new fork inherits all three from the run `parent`. Any other new run has only the hashes of
+    the sentences that its `train.init` model and its teacher were trained on.
     """
     data, earlier = config.data, run if run and run.has_begun else parent
     if not earlier:
@@ -68,11 +68,12 @@ def history(config: Config, run: Run | None, parent: Run | None = None) -> Histo
 def store_corpus(
     run: Run, config: Config, text: Splits, digests: dict[str, str], history: History
 ) -> CorpusRecord:
-    """Write the run's `corpora/`, and return what its record and its config are to say."""
+    """Write the run's `corpora/`, and return the corpus entries for `run.json` and its config."""
     data, pair_hashes = config.data, dict(run.record().pairs) if run.has_begun else {}
     if not run.has_begun and not is_cloud(run.folder):
         _restrict_permissions(run.folder, text)
-    names_files = corpora.format_of(data).names_files  # Such files may have moved.
+    # Pairs that hold media paths are always rewritten, because the media files may have moved.
+    names_files = corpora.format_of(data).names_files
     for key, pairs in text.scored.items():
         if key not in pair_hashes or names_files or not _read_pairs(run, key):
             pair_hashes[key] = _write_pairs(run, key, pairs, data)
@@ -95,19 +96,19 @@ def store_trained(folder: Path, hashes: np.ndarray) -> None:
 
 
 def trained_by(model: str) -> np.ndarray:
-    """The hashes of the sentences that a run, or the run around a model folder, has trained on."""
+    """Return the hashes of the sentences that `model`, a run or its `model/`, was trained on."""
     folder = locate(model)
     run = Run(folder.parent if folder.name == "model" and not Run(folder).exists else folder)
     known = _read_trained(run)
     if not run.exists:
-        return known  # A pruned model in the cache has the hashes of its original.
+        return known  # A folder that is no run may store hashes too, as a cached pruned model does.
     data = run.config().data
     in_tfds = corpora.names_in_tfds(data.train)
     if (run.corpora / _TRAINED_FILE).exists() and not in_tfds:
         return known
     if not all(tfds.is_built(name, pair) for name in in_tfds for pair in data.language_pairs):
-        return known  # The other hashes are not worth a download of gigabytes.
-    # Even if the corpus has changed since, all of it counts, except for the run's held-out pairs.
+        return known  # Hashing the TFDS corpus is not worth downloading gigabytes.
+    # Count today's whole corpus as trained on, even if it has changed, except for held-out pairs.
     with contextlib.suppress(UserError):
         with muted(True):
             stored = history(run.config(), run)
@@ -136,7 +137,7 @@ def changed_splits(run: Run, text: Splits, digests: dict[str, str]) -> list[str]
     if "train" in changed:
         return changed
 
-    # Held-out pairs of which no copy is left cannot always be drawn again from the same text.
+    # Even unchanged text may now give other held-out pairs, so check the sets with no copy left.
     held, began = _held_out_keys(run, text.data), run.config().data
     lost = {
         key: each
@@ -211,9 +212,10 @@ def _warn_of_added_files(run: Run, data: DataConfig, files: dict[str, list[Corpu
 
 
 def _files_of(run: Run, data: DataConfig, keys: list[str]) -> dict[str, list[CorpusFile]]:
-    """Return the recorded files of each split in `keys`, if they exist and `data` names them.
+    """Return the files that `run` recorded for each split in `keys`, so that it reads them again.
 
-    A split that is left out, such as one that has moved, is found by its name like a new one.
+    A split is left out if its files are gone or `data` now names another corpus. Its files are then
+    looked up by the corpus's name, as for a new run.
     """
     files = _migrated_files(run, data, keys)
     recorded, names = run.record().files, _local_corpora(data)
@@ -307,7 +309,7 @@ def _restrict_permissions(folder: Path, text: Splits) -> None:
 
 
 def _held_out_keys(run: Run, data: DataConfig) -> list[str]:
-    """The keys of the sets that `data` holds out just as the run's own config does."""
+    """Return the keys of the `held-out` sets that `data` and the run's config define alike."""
     began = run.config().data.scored_sets()
     return [
         key
@@ -340,12 +342,12 @@ def _read_pairs(run: Run, key: str) -> _Pairs | None:
 
 
 def _recover_pairs(run: Run, scored: ScoredSet, data: DataConfig) -> _Pairs | None:
-    """A set's pairs from elsewhere than `corpora/`, if the run's hashes prove them the same."""
+    """Find a set's pairs outside `corpora/`. Return None unless they match the run's hashes."""
     record = run.record()
     digest = record.corpora.get(scored.key)
     # The digest of a held-out set is the hash of its pairs.
     pair_hash = digest if held_out(scored.corpus) is not None else record.pairs.get(scored.key)
-    # The order of TFDS's pairs depends on their origin, so their name stands in for their digest.
+    # A TFDS corpus's order, and so its digest, varies with the download site. Its name suffices.
     is_in_tfds = corpora.names_in_tfds(scored.corpus) == [scored.corpus]
     for pairs, origin in _other_copies(run, scored, data) if digest else ():
         identities = _identities(pairs, data)

@@ -120,7 +120,7 @@ class RunRecord(_Stored):
 
 
 class CorpusRecord(NamedTuple):
-    """What a run stores about its corpus: the config's section, and three fields of `RunRecord`."""
+    """A run's `data` config section, and the three fields of `RunRecord` that describe corpora."""
 
     data: DataConfig
     corpora: dict[str, str]

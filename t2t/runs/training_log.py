@@ -30,10 +30,11 @@ _NOISE = 0.1  # A step whose validation loss is within this of the best is good 
 
 
 def lines_until(run: Run, step: int) -> tuple[dict[int, bytes], int]:
-    """Return the intact lines of `metrics.jsonl` up to `step` by step, and the last step logged."""
+    """Return `{step: line}` of `metrics.jsonl` up to `step`, and the last step in the whole log."""
     lines = {}
     for line in run.metrics_file.read_bytes().splitlines(True) if run.metrics_file.exists() else []:
-        with contextlib.suppress(ValueError, KeyError):  # A kill or a full disk cut it short.
+        # Skip a line that a kill or a full disk cut short.
+        with contextlib.suppress(ValueError, KeyError):
             lines[json.loads(line)["step"]] = line.rstrip() + b"\n"
     return {key: line for key, line in lines.items() if key <= step}, max(lines, default=0)
 
@@ -131,7 +132,9 @@ class Health:
         if math.isfinite(validation := metrics.get("valid_nll", math.nan)):
             self._judge_validation(_Losses(step, validation, training))
         self._recent_training.append(training)
-        held = max(self._recent_training)  # One logged loss may be of unusually easy batches.
+        # Take the highest recent loss, because a single low one may come from unusually easy
+        # batches.
+        held = max(self._recent_training)
         is_lowest = not self._lowest_training or held < self._lowest_training.training
         if is_lowest and len(self._recent_training) == _BAD_VALIDATIONS:
             self._lowest_training = _Losses(step, held, held)
@@ -167,7 +170,7 @@ class Health:
 
 
 def health_of(lines: Iterable[Mapping[str, float]]) -> Health:
-    """Return a `Health`, the divergence detector, that has seen the lines of `logged_losses`."""
+    """Return a divergence detector, `Health`, that has been fed `lines` from `logged_losses`."""
     health = Health()
     for line in lines:
         health.add(int(line["step"]), line)

@@ -44,7 +44,7 @@ def micro_batch_tokens(config: Config, mesh: Mesh) -> int:
 
 
 def layouts_of(batches: DataLoader, numbers: range) -> list[Layout]:
-    """Return the distinct array shapes of the batches in `numbers`, to compile the step for."""
+    """Return the distinct shapes of the batches with indices `numbers`, to compile the step for."""
     sampler = batches.plan
     is_short = len(numbers) < sampler.updates_per_epoch
     shapes = {sampler[number].shape for number in numbers} if is_short else sampler.shapes
@@ -58,7 +58,7 @@ class StepCompiler:
     """
 
     def __init__(self, setup: TrainSetup, earlier_kernels: Mapping[str, str] | None = None) -> None:
-        """`earlier_kernels` maps each row width to the attention kernel that a resumed run used."""
+        """`earlier_kernels` maps padded lengths to the attention kernels a resumed run used."""
         self._setup, self._faster_kernel = setup, dict(earlier_kernels or {})
         self._kernels = StepKernels(frozenset(), xla_options(setup.mesh))
         self._jobs: dict[tuple[Layout, frozenset[int]], Future[jax.stages.Compiled]] = {}
@@ -74,7 +74,7 @@ class StepCompiler:
     def start(self, layouts: Sequence[Layout]) -> None:
         """Choose attention kernels for the batch shapes in `layouts`, and start compiling for them.
 
-        A row width gets the fused kernel only if that kernel is faster on every host.
+        A padded sequence length gets the fused kernel only if that kernel is faster on every host.
         """
         setup, choices = self._setup, {}
         if not setup.model_spec.plugged("attention", "encoder_layer", "decoder_layer"):
@@ -93,9 +93,10 @@ class StepCompiler:
         self._submit(layouts)
 
     def finish(self, batches: DataLoader, numbers: range, frozen: FrozenParams) -> Trainer:
-        """Return a `Trainer` for the batches in `numbers`, halving micro-batches until a step fits.
+        """Finish compiling and return a `Trainer`, halving micro-batches until a step fits memory.
 
-        Call `start` with those batches' layouts first. `frozen` must be on the devices already.
+        `numbers` are the indices of the batches to train on. Call `start` with those batches'
+        layouts first. `frozen` must be on the devices already.
         """
         config, mesh = self._setup.config, self._setup.mesh
         while True:
@@ -115,7 +116,7 @@ class StepCompiler:
             notice(f"The step does not fit, so micro-batches shrink to {half:,} tokens.")
 
     def attention_kernels(self, trainer: Trainer) -> dict[str, str]:
-        """Return the kind of attention that `trainer` uses at each row width, for `run.json`.
+        """Return the kind of attention that `trainer` uses at each padded length, for `run.json`.
 
         The kind is "fused", or "plain" where plain attention was measured to be faster, or "off"
         where the fused kernel failed or is not allowed.

@@ -50,7 +50,7 @@ from t2t.training.trainer import MOST_QUEUED, Trainer
 Callback = Callable[[int, dict[str, float]], object]
 """A user's function, which is called with the step and the metrics of each logged line."""
 
-_QUEUE_SECONDS = 0.2  # The work to keep queued on the devices.
+_QUEUE_SECONDS = 0.2  # How many seconds of train steps to keep queued on the devices.
 _PROGRESS_SECONDS = 0.2  # Between updates of the progress line.
 _RECENT_STEPS = 100  # The progress line shows the mean loss of so many steps.
 _RATES_AT_ONCE = 2**14
@@ -86,7 +86,7 @@ def metrics_log(run: Run, start: int, callbacks: Sequence[Callback]) -> Iterator
         local = Run(folder)
         write_bytes(local.metrics_file, b"".join(lines.values()))
         local.tensorboard.mkdir(exist_ok=True)
-        # SummaryWriter writes in a thread, whose death on a full disk would hang training.
+        # Avoid SummaryWriter: a full disk would kill its writing thread, and training would hang.
         board = EventsWriter(str(local.tensorboard.absolute() / "events"))
         files.push(lambda *_: _close_quietly(board))
         board.write_event(Event(step=start + 1, session_log=SessionLog(status=SessionLog.START)))
@@ -411,7 +411,7 @@ class EarlyStopping:
     """Stops a run after `train.patience` validations without a better score or a lower loss."""
 
     def __init__(self, train: TrainConfig, earlier_scores: MetricsByStep) -> None:
-        """`earlier_scores` must include the newest, the best-scoring and the lowest-loss step."""
+        """`earlier_scores` are past validations: at least the newest, best and lowest-loss ones."""
         self._train, self._scores = train, dict(earlier_scores)
 
     def check(self, step: Step) -> None:
@@ -462,7 +462,8 @@ def _divergence_advice(run: Run, trainer: Trainer, error: Diverged) -> str:
             f"{error.what} Nothing was saved before that, so there is nothing to --fork.\n"
             f"Start another run with {change}.{advice}"
         )
-    # Trouble starts long before a loss is NaN, so without a known good step the oldest is safest.
+    # Trouble starts long before a loss is NaN, so if no step is known to be good, suggest forking
+    # from the oldest checkpoint.
     start = good[0] if error.last_good_step is None else good[-1]
     command = ["t2t", "train", str(run.config_file), "train.clip_norm=1"]
     command += [f"train.lr_scale={trainer.setup.config.train.lr_scale / 2:g}"]

@@ -13,7 +13,8 @@ from t2t.config import TrainConfig
 from t2t.data.batches import BatchSampler, DataLoader, Layout, Shape, prefetch
 from t2t.data.sides import Batch, Ragged, Side
 
-# Packing counts a classifier's text as at least this many tokens, to limit the labels in a row.
+# When texts to classify are packed into one sequence, each counts as at least this many tokens.
+# That limits the number of labels that one packed sequence needs.
 _SHORTEST_LABELED_TEXT = 8
 
 
@@ -79,7 +80,7 @@ def make_data_loader(
 
 
 def device_batches(batches: DataLoader, numbers: range, mesh: Mesh) -> Iterator[JoinedBatch]:
-    """Yield the batches in `numbers` on the devices, preparing the next one while a step runs."""
+    """Yield the batches with indices `numbers` on the devices, prefetching while a step runs."""
     device_indices = sharding.local_device_indices(mesh)
 
     def make(number: int) -> JoinedBatch:

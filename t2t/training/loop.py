@@ -67,7 +67,8 @@ def run_steps(
 ) -> tuple[int, int]:
     """Train from `state`, the state after step `start`, until `train.steps` or until stopped.
 
-    Returns the last step that was made, and the number of any signal that has come, or 0.
+    Returns the last step that was made, and the number of a signal such as SIGTERM that was
+    received, or else 0.
     """
     last, mesh = trainer.setup.config.train.steps, trainer.setup.mesh
     batches = device_batches(trainer.batches, range(start, last), mesh)  # Batches count from 0.
@@ -124,9 +125,10 @@ class PreemptionHandler:
         self._cleanup.close()
 
     def poll(self) -> int:
-        """The number of the signal that any host has received, or 0.
+        """Return the number of a stop signal, such as SIGTERM, that any host has received, or 0.
 
-        Several hosts vote in a collective, whose result is read one step later so as not to wait.
+        Several hosts share their signals in a collective. Its result is read one step later, so
+        that the loop does not wait for the devices.
         """
         if not self._mesh.is_multi_process:
             return self._received

@@ -105,7 +105,8 @@ def distillation(
     The loss is the cross-entropy against a mixture: `weight` times the teacher's distribution, plus
     1 - `weight` times the smoothed label.
     """
-    with jax.named_scope("teacher"):  # The fused kernel may not support the teacher's shape.
+    # The teacher uses plain attention, because the fused kernel may not support its shape.
+    with jax.named_scope("teacher"):
         teacher_hidden = decoder_output(teacher, batch, None, plain_attention)
     soft_targets = SoftTargets(teacher.output, teacher_hidden, weight)
     with_teacher = partial(output_loss, soft_targets=soft_targets)

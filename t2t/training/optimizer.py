@@ -34,7 +34,8 @@ def make_optimizer(
 ) -> optax.GradientTransformation:
     """Build the optimizer: plain Adam, unless `train` asks for clipping, Muon or weight decay.
 
-    It updates stacks of same-shaped tensors (see `parallel.Stacking`), so weights have three axes.
+    The optimizer updates stacks of same-shaped tensors (see `parallel.Stacking`). So weight decay
+    recognizes the matrices as the stacks with more than two axes.
     """
     adam = optax.scale_by_adam(train.beta1, train.beta2, train.epsilon)
     return optax.chain(

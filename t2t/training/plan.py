@@ -177,7 +177,8 @@ def inherit_settings(config: Config, run: Run | None, earlier: Run | None = None
         raise UserError("train.trim_vocabulary needs a model whose vocabulary to trim: --init.")
     elif config.adapt.freezes:
         raise UserError(f"adapt.method={config.adapt.method} needs a model to adapt: --init.")
-    if stored:  # A run that began without the language check must not be refused by it now.
+    # Keep the run's own setting, so that a run begun without the language check still resumes.
+    if stored:
         config = _with_keys(config, "data", check_languages=stored.data.check_languages)
     if name := config.data.tokenizer:
         size = stored.data.vocab_size if stored else fine_tuning.read_tokenizer(name).source.size
@@ -239,7 +240,7 @@ def _with_whisper_audio(config: Config, media: dict[str, Any]) -> Config:
 
 
 def fit_to_plugin(config: Config, plugin: Plugin) -> Config:
-    """Check `plugin`, and return `config` with its settings and a batching that it supports."""
+    """Test `plugin`, and return `config` with the plug-in's settings and a batching it allows."""
     findings = plugins.check_plugin(config, plugin)
     if findings.depends_on_packing and config.train.batching == "packed":
         notice(

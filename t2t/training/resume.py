@@ -45,7 +45,8 @@ def restore(
         fork = None if checkpoints.steps() else plan.fork
         if fork:
             parent = Checkpoints(fork.parent.checkpoints)
-            # A parent that is still training may since have passed the step that the plan checked.
+            # A parent that is still training may have newer checkpoints by now. The plan checked
+            # only `plan.step`, so they are not used.
             older = [] if fork.step else [each for each in parent.resumable() if each < plan.step]
             candidates = [*older, plan.step]
             step, state = newest_readable(candidates, partial(_read_state, parent, setup.shapes))
@@ -87,7 +88,7 @@ def restore(
 
 
 def earlier_kernels(run: Run, setup: TrainSetup) -> dict[str, str]:
-    """The attention kernel that the run has used at each width, with this hardware and software."""
+    """Map each padded length to the attention kernel the run used on this hardware and software."""
 
     def from_record() -> dict[str, str]:
         starts = run.earlier_starts(devices.describe(setup.mesh), setup.model_spec.dtype.__name__)
@@ -111,8 +112,9 @@ def _restore_newest(run: Run, like: TrainState) -> tuple[int, TrainState | None]
         candidates = checkpoints.resumable() or steps
         start, state = newest_readable(candidates, partial(_read_state, checkpoints, like))
     except CorruptCheckpointError as error:
-        # If many checkpoints are unreadable, the disk or the installation is the likelier cause,
-        # and starting again would overwrite good work. Only a run's first save is given up.
+        # If many checkpoints are unreadable, the disk or the installation is probably at fault, and
+        # starting again would overwrite good work. So restart from step 0 only if the run's first
+        # save is its only one.
         is_first_save = steps[-1] <= run.config().train.checkpoint_every and len(steps) == 1
         if run.has_model or not is_first_save:
             raise UserError(f"No checkpoint of {run.folder} can resume.\n{error}") from error
@@ -128,14 +130,14 @@ def _copy_from_parent(run: Run, parent: Run, step: int, state: TrainState) -> No
     write_bytes(run.metrics_file, b"".join(lines_until(parent, step)[0].values()))
     manifest = Checkpoints(parent.checkpoints).manifest(step)
     metrics = manifest["metrics"]
-    # A score on other lines, or by another metric, must not compete for train.keep=best.
+    # Drop scores from other validation data or another metric: they would mislead train.keep=best.
     if _what_validation_measures(run) != _what_validation_measures(parent):
         metrics = {name: value for name, value in metrics.items() if not name.startswith("valid")}
     Checkpoints(run.checkpoints).save(step, state, manifest["scheduled"], metrics)
 
 
 def _what_validation_measures(run: Run) -> object:
-    """The lines of a run's validation sets and any plug-in's metric, as a value to compare."""
+    """Return a value that is equal for two runs if their validation scores are comparable."""
     config, record = run.config(), run.record()
     digests = [record.corpora.get(key) for key in config.data.scored_sets("valid")]
     plugin = record.plugin if record.plugin and "metric" in record.plugin.defines else None

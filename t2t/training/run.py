@@ -34,7 +34,8 @@ from t2t.training.trainer import Trainer, TrainSetup
 from t2t.training.training_data import read_training_data
 from t2t.training.validation import Validation, validation_sets
 
-# A shorter run may not meet every batch shape, so it waits for the data to know what to compile.
+# The number of steps from which a run compiles while its corpus is being encoded. A shorter run may
+# not use every batch shape, so it waits for the encoded corpus to know which ones to compile.
 _STEPS_TO_COMPILE_AHEAD = 100
 
 
@@ -115,7 +116,9 @@ def train(
                 if numbers and multihost.is_leader():
                     kernels = compiler.attention_kernels(trainer)
                     run.update_start(kernels, trainer.batches.micro_batch_tokens)
-                if validation:  # It drops any compiler options that failed for the step.
+                # Validation must also do without any compiler options that failed for the train
+                # step.
+                if validation:
                     validation = validation.with_options(trainer.kernels.compiler_options)
 
                 # 7. Loop. Update the weights until the last step, an early stop or a signal.

@@ -18,7 +18,7 @@ from t2t.training.input_pipeline import device_batches, make_data_loader
 from t2t.training.trainer import Trainer, TrainSetup, zeros_like
 
 _TIMED_MICRO_BATCHES = 4
-_BUCKET_FILL = 27 / 32  # The share of a bucket that real tokens fill, as on WMT.
+_BUCKET_FILL = 27 / 32  # The share of non-padding tokens in a batch bucketed by length, as on WMT.
 TimedSteps = Callable[[range], float]
 """Trains on the batches in a range, waits for the devices, and returns the last loss."""
 
@@ -40,7 +40,7 @@ def compile_trainer(setup: TrainSetup, batches: DataLoader, numbers: range) -> T
 
 
 def stepper(trainer: Trainer) -> TimedSteps:
-    """Return a function that trains a new model on given batches, keeping state between calls."""
+    """Return a function that trains a new model on a range of batches. Calls share the model."""
     setup = trainer.setup
     state = setup.place(setup.first_state())
 

@@ -61,7 +61,8 @@ class TrainingData:
     def encode(self) -> Prepared:
         """Encode the training text as token ids on disk, or find the result in the cache."""
         corpus = store.prepare(self.config.data, self.text, self.tokenizer)
-        # Hosts whose sentences differ in length would form different batches, and then deadlock.
+        # Check that all hosts got the same sentence lengths. Otherwise they would form different
+        # batches, and then deadlock.
         if multihost.count() > 1:
             lengths = [zlib.crc32(side.offsets.data) for side in (corpus.source, corpus.target)]
             _check_hosts_agree(

@@ -95,7 +95,7 @@ class Validation:
         )
 
     def with_options(self, compiler_options: dict[str, Any]) -> Self:
-        """Return this object set to use `compiler_options`, to match a train step's fallback."""
+        """Return a `Validation` that compiles with `compiler_options`, as the train step does."""
         if compiler_options == self._options:
             return self
         other = copy.copy(self)
@@ -155,7 +155,8 @@ class Validation:
                 "Raise data.max_length."
             )
         source, target = (side.take(np.flatnonzero(is_fitting)) for side in sides)
-        # Packing needs only one shape to be compiled, but a plug-in may not allow it.
+        # Prefer packed batches, which compile for only one shape. A plug-in may not allow packing,
+        # so with a plug-in use the batching that training uses.
         batching = config.train.batching if self._metadata.plugin else "packed"
         train = config.train.model_copy(update={"batching": batching})
         return make_data_loader(

@@ -63,7 +63,8 @@ def read_tokenizer(name: str) -> Tokenizer:
     if not path.is_file():
         raise UserError(f"data.tokenizer is {name}, which does not exist.")
     try:
-        # Given no bytes, SentencePiece would raise no error, so an empty file gets invalid ones.
+        # SentencePiece accepts empty bytes silently, so pass invalid bytes to make an empty file
+        # fail.
         return SentencePieceTokenizer.adopted(path.read_bytes() or b"empty")
     except (RuntimeError, ValueError) as error:
         raise UserError(

@@ -42,7 +42,8 @@ from t2t.training.variants.optimizers import follows_schedule
 # The size of the input on which a layer is tried. No model has these sizes, so that an output of
 # the wrong shape cannot fit by chance.
 _ROWS, _LENGTH = 7, 17
-# The lengths of the synthetic pairs, one for each row, and of the pairs packed in front of them.
+# The lengths of the test pairs' sources and targets, and (`_BEFORE`) of the sentences that the
+# packing test puts in front of them. Each tuple has one length per row of the batch.
 _SOURCES, _TARGETS = (5, 9, 3, 8, 6, 9, 7), (4, 8, 6, 7, 9, 8, 9)
 _BEFORE = (3, 1, 4, 2, 6, 5, 3)
 _SOURCE_WIDTH, _TARGET_WIDTH, _WIDER = 19, 17, 23
@@ -158,7 +159,10 @@ def check_plugin(config: Config, plugin: Plugin) -> Findings:
 
 
 def _part_to_blame(model_spec: ModelSpec, plugin: Plugin, finding: str) -> str:
-    """Return the first plug-in part that causes the fault `finding` alone, else the last part."""
+    """Return the first plug-in layer that, used alone, shows the fault named by `finding`.
+
+    `finding` is a field of `Findings`. The last layer is blamed untested if no other shows it.
+    """
     *others, last = (part for part in MODEL_PARTS if part in plugin.parts)
     alone = ((part, replace(model_spec, plugin=plugin.only(part))) for part in others)
     return next((part for part, spec in alone if getattr(_run_trials(spec), finding)), last)
@@ -324,8 +328,8 @@ def _run_trials(model_spec: ModelSpec) -> Findings:
         [*ids[:n], *((token + 1) % size for token in ids[n:])] for n, ids in enumerate(targets)
     ]
     ahead = usual._replace(target=_pack_side(_TARGET_WIDTH, changed))
-    # The same pairs in other rows, with other padding. Some of these sources have no padding, so
-    # their targets' padding has nothing to attend to, which may give NaN.
+    # A batch of the test pairs in reverse order, with different padding. Some of its sources have
+    # no padding, so their targets' padding has nothing to attend to, which may give NaN.
     reordered = Batch(Side.of(sources[:0:-1]), Side.of(targets[:0:-1], _WIDER))
     packed = Batch(
         _pack_side(_SOURCE_WIDTH, sources_before, sources),

@@ -44,7 +44,8 @@ class Teacher:
             return None
         data = config.data
         metadata, weights = merge_weights(*read(name, None, *data.languages, plugin=plugin)[:2])
-        for direction in data.directions:  # Raises an error for a direction that it lacks.
+        # `with_languages` raises an error if the teacher cannot translate in a direction.
+        for direction in data.directions:
             metadata.task.with_languages(*direction, name)
         if metadata.task.name != config.task:
             raise UserError(f"{name} is for {metadata.task.name}, and not for {config.task}.")
