@@ -48,7 +48,7 @@ class BatchIndices(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """The shape of an update's arrays: [micro_batches, rows, width], with a width for each side."""
+    """The shape of a batch's arrays, [micro_batches, rows, width], for the source and target."""
 
     micro_batches: int
     rows: int
@@ -156,9 +156,9 @@ class DataLoader:
         return self.share(number, range(self.devices))
 
     def share(self, number: int, places: Sequence[int]) -> Batch:
-        """Return the rows of batch `number` for the devices at the ascending indices `places`.
+        """Return the rows of batch `number` that belong to some of the devices.
 
-        Only those rows' tokens are read from disk.
+        `places` has those devices' indices, in ascending order. Only their rows are read from disk.
         """
         update = self.plan[number]
         micro_batches, rows, *widths = self.layout(update.shape)
@@ -205,7 +205,8 @@ def layout_of(
     Returns the layout with the least padding among those that give each device between half and all
     of `micro_batch_tokens`, or as near to that as the batch allows.
     """
-    block = token_multiple // math.gcd(token_multiple, shape.width)  # Rows per aligned block.
+    # The fewest rows whose tokens add up to a multiple of `token_multiple`.
+    block = token_multiple // math.gcd(token_multiple, shape.width)
     if block * shape.width > micro_batch_tokens:
         block = 1
     share = -(-shape.rows // (devices * block))
@@ -238,7 +239,7 @@ def bucket_widths(source: np.ndarray, target: np.ndarray, batch_tokens: float) -
     pairs = np.cumsum([0, *counts[widths]])
     tokens = np.cumsum([0, *np.bincount(longer, source + target)[widths] / 2])
 
-    # cost[i, j]: the padded size of one bucket for widths[i:j].
+    # cost[i, j]: the tokens, including padding, of one bucket that merges widths[i:j].
     cost = (pairs[None] - pairs[:, None]) * np.array([0.0, *widths])[None]
     cost[tokens[None] - tokens[:, None] < min(batch_tokens, tokens[-1])] = np.inf
     np.fill_diagonal(cost, 0)  # A bucket may stay unused.
@@ -337,12 +338,18 @@ def _fill_row(remaining: np.ndarray, sizes: np.ndarray) -> list[tuple[int, int]]
 
 
 def _packing_width(longer: np.ndarray) -> int:
-    """Return a row width: a multiple of 8 that fits the longest pair, and also 3 average ones."""
+    """Return a packed row's width: a multiple of 8 that fits any pair, and 3 average pairs.
+
+    `longer` has the length of each pair's longer sentence.
+    """
     return 8 * int(np.ceil(max(longer.max(), 3 * longer.mean()) / 8))
 
 
 def _swap_equals(kinds: np.ndarray, random: np.random.RandomState) -> np.ndarray:
-    """Return a random permutation among pairs of equal lengths, so that packed rows still fit."""
+    """Return a random permutation that swaps only pairs of equal lengths, so packed rows fit.
+
+    `kinds` has a number for each pair, which identifies its source and target lengths.
+    """
     shuffled = random.permutation(len(kinds)).astype(np.int32)
     swapped = np.empty_like(shuffled)
     swapped[np.argsort(kinds, kind="stable")] = shuffled[np.argsort(kinds[shuffled], kind="stable")]
@@ -352,7 +359,8 @@ def _swap_equals(kinds: np.ndarray, random: np.random.RandomState) -> np.ndarray
 def _round_up(lengths: np.ndarray) -> np.ndarray:
     """Round lengths up to multiples of 8, which accelerators handle without a copy.
 
-    Lengths under 32 are only made even, as cuDNN needs, because more would be largely padding.
+    Lengths under 32 are only rounded up to even numbers, which cuDNN needs. Rounding such short
+    lengths to multiples of 8 would add too much padding.
     """
     return lengths + -lengths % np.where(
         lengths < 32, 2, 8 * _length_step(int(lengths.max()) // 8 + 1)

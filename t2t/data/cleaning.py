@@ -37,7 +37,8 @@ _PAIR_FEATURES = np.dtype(
         ("loose", "<u4", 2),  # Like "alike", but also without digits.
         ("length", "<u2", 2),
         ("language", "u1", 2),
-        ("is_excused", "?"),  # The wrong language may be a false alarm (`may_be_misjudged`).
+        # Whether a finding of the wrong language may be a false alarm (`may_be_misjudged`).
+        ("is_excused", "?"),
         ("has_missing_value", "?"),
         ("has_mojibake", "?"),
     ]
@@ -47,12 +48,14 @@ _PAIR_FEATURES = np.dtype(
 SENTENCE_HASH = np.dtype("<u4")
 # What the language identifier says of a side, in the feature "language".
 UNJUDGED, RIGHT, WRONG, OTHER_SIDES_LANGUAGE = range(4)
-_NOT_ALPHANUMERIC = regex.compile(r"[^\p{L}\p{M}\p{N}]+")  # Hindi's and Thai's vowels are marks.
+# Unicode marks (\p{M}) count as letters, because Hindi and Thai write vowels with them.
+_NOT_ALPHANUMERIC = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
 _DIGITS = re.compile(r"\d+")
 _FEATURES_FILE = "traits"
 _BYTES_PER_WORKER = 4_000_000
-_LONGEST = 1000  # In characters.
-# After `_SLACK` characters are added to both sides, one may be `_RATIO` times its expected length.
+_LONGEST = 1000  # The most characters in a sentence that the length rule keeps.
+# A pair's length ratio is unusual if it is off the corpus's median by over a factor of `_RATIO`.
+# `_SLACK` characters are first added to both lengths, so that short pairs are judged leniently.
 _RATIO, _SLACK = 2.5, 15
 REASONS = {
     "empty": "with an empty side",
@@ -73,7 +76,7 @@ VERDICTS = {reason: number for number, reason in enumerate(REASONS, 1)}
 
 @dataclass(frozen=True)
 class History:
-    """What earlier runs determine about a corpus: its files, and which pairs may be held out."""
+    """What earlier runs fix for a corpus: which files it has, and which pairs may be held out."""
 
     held_out: Mapping[str, list[Pair]] = field(default_factory=dict)
     """The pairs that were held out before and stay so. Media files are given by their hashes."""
@@ -125,7 +128,8 @@ def filter_pairs(
         drop("mojibake", features["has_mojibake"])
     if "length" in rules:
         drop("length", lengths.max(axis=1) > _LONGEST)
-    if "copy" in rules and source != target:  # en-US and en-GB agree on most sentences.
+    # Within one language (en-US to en-GB), a target may rightly be a copy of its source.
+    if "copy" in rules and source != target:
         drop("copy", alike[:, 0] == alike[:, 1])
     # A pair that looks foreign but may be misjudged is trained on. It is never held out, and does
     # not count towards the typical ratio of lengths.

@@ -34,9 +34,10 @@ _BY_PREFIX = {"synthetic:": synthetic} | dict.fromkeys(PREFIXES, tfds)
 
 @dataclass(frozen=True)
 class CorpusFile:
-    """A part of a corpus, with the options by which it is read. Iterating gives its pairs.
+    """A file or file pair of a corpus, with its reading options. Iterating gives its pairs.
 
-    `files` is one file with both sides, the source's file and the target's, or a folder of media.
+    `files` holds one file with both sources and targets, or a source file and a target file, or a
+    folder of media.
     """
 
     files: tuple[Path, ...]
@@ -204,7 +205,8 @@ def with_absolute_paths(data: DataConfig, split: str) -> Corpus | dict[str, Corp
             return corpus
         *others, last = (read_options(data.in_direction(p), split) for p in data.language_pairs)
         for options in others:
-            with contextlib.suppress(UserError):  # It may have only a later language pair.
+            # The corpus may lack this language pair, so after an error the next pair is tried.
+            with contextlib.suppress(UserError):
                 return _find_local(corpus, options)[0]
         return _find_local(corpus, last)[0]
 
@@ -342,7 +344,10 @@ def _corpus_by_pair(corpus: Corpus, data: DataConfig, split: str) -> dict[Pair, 
 
 
 def _direction_of_files(files: FilePair, pairs: list[Pair]) -> dict[Pair, Name]:
-    """Map the language pair that two files are named for to the files, swapped if need be."""
+    """Return {language pair: `files`} for the one of `pairs` that the files' names state.
+
+    The source and target files are swapped if their names give the languages in reverse order.
+    """
     named = _languages_of_files(files)
     swapped = files.model_copy(update={"source": files.target, "target": files.source})
     for pair in pairs:
@@ -356,7 +361,10 @@ def _direction_of_files(files: FilePair, pairs: list[Pair]) -> dict[Pair, Name]:
 
 
 def _directions_of_corpus(name: Name, by_pair: dict[Pair, ReadOptions]) -> dict[Pair, Name]:
-    """Map to `name` each language pair that the corpus has, by its name, headers or markup."""
+    """Return {language pair: `name`} for each language pair that the corpus `name` contains.
+
+    The languages are told from the corpus's name, headers or markup.
+    """
     path = path_of(name)
     pairs = [pair for pair in by_pair if not names_other_languages(path, pair)] or list(by_pair)
     samples: dict[Pair, tuple[Pair, ...]] = {}

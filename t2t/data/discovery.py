@@ -99,7 +99,8 @@ def files_within(folder: Path) -> list[Path]:
     Symbolic links are followed, but no folder is visited twice.
     """
 
-    def fail(error: OSError) -> None:  # A folder that cannot be listed may hold some of the corpus.
+    # Do not skip a folder that cannot be listed, because it may hold some of the corpus.
+    def fail(error: OSError) -> None:
         if Path(error.filename).name != "lost+found":
             raise error
 
@@ -116,7 +117,7 @@ def files_within(folder: Path) -> list[Path]:
 
 
 def pair_by_name(listing: Mapping[Path, PurePath], options: ReadOptions) -> dict[Files, bool]:
-    """Pair each source file with the target file whose path differs only in language or role.
+    """Pair each source file with the target file whose path differs only in naming the side.
 
     Each pair maps to True if its paths name languages, and False if they say only "src" and "tgt".
     """
@@ -309,7 +310,7 @@ def _list_archive(archive: Path, label: PurePath) -> Listing:
 
 
 def _unpack(archive: Path, entry: Path) -> dict[str, Any]:
-    """Unpack an archive into the cache folder `entry`, copying its time and mode to each file."""
+    """Unpack an archive into the cache folder `entry`. Files get the archive's time and mode."""
     (entry / "files").mkdir()
     try:
         for name, member in _members(archive):

@@ -98,15 +98,18 @@ def identify(text: str, expected: str) -> str | None:
 def may_be_misjudged(text: str, language: str, other_side: str, other_language: str) -> bool:
     """Whether `identify` may be wrong to find that `text` is not in `language`.
 
-    Japanese without kana looks like Chinese, and a line of foreign names looks like their language.
-    `other_side` is the pair's other sentence. The result is False if `text` looks like
-    `other_language`, as it is probably untranslated, or if its capitals do not mark names.
+    It errs on Japanese without kana, which looks like Chinese, and on lines full of foreign names.
+    Names are found by their capitals and by comparing with `other_side`, the pair's other sentence.
+
+    The result is False if `text` looks like `other_language`, as it is then probably untranslated.
+    It is also False if capitals cannot reveal names, as in German or in all-capital text.
     """
     label = identify(text, language)
     if label in classes_of(other_language) | _CAPITALIZE_NOUNS or text.isupper():
         return False
     if languages.code(language) == "ja" and label in classes_of("zh"):
-        # Shift JIS lacks the characters that only Chinese has.
+        # The text may be Japanese if Shift JIS (cp932), which lacks the characters that only
+        # Chinese uses, can encode all its letters.
         return all(letter.encode("cp932", "ignore") for letter in text if letter.isalpha())
     rest = _without_names(text, other_side)
     if 2 * len(rest) > len(text):
@@ -200,7 +203,8 @@ def _passages(cells: Sequence[str]) -> list[str]:
 
     Repeated words are left out, so that boilerplate or one long cell cannot dominate.
     """
-    longest_first = sorted(cells, key=len, reverse=True)  # Tatoeba begins with "Go." and "Hi."
+    # Start with the longest cells, as short ones (Tatoeba's "Go." and "Hi.") are hard to identify.
+    longest_first = sorted(cells, key=len, reverse=True)
     words = dict.fromkeys(
         word for cell in longest_first for word in cell[: languages.SAMPLE].split()
     )

@@ -173,7 +173,10 @@ class MultilingualSplits(Splits):
         return {direction: size / sum(sizes.values()) for direction, size in sizes.items()}
 
     def blocks(self) -> Iterator[tuple[CorpusFile, Block, np.ndarray]]:
-        """Yield each direction's blocks, with the file's languages and weight set to match."""
+        """Yield (file, block of pairs, their cleaning verdicts) for each direction in turn.
+
+        Each file has the direction's languages, and its weight is multiplied by its `repeats`.
+        """
         for direction, repeats in self.repeats.items():
             for part, block, verdicts in self._text_of(direction).blocks():
                 if direction not in self.by_pair:
@@ -218,7 +221,10 @@ def gather_for_training(data: DataConfig, history: History | None = None) -> Spl
 
 
 def scored_pairs(data: DataConfig, scored: ScoredSet) -> tuple[list[Pair], str]:
-    """Return a validation or test set's pairs and hash, reading training data only if needed."""
+    """Return a validation or test set's pairs and their hash.
+
+    The training corpus is read only if the set is held out of it, or the config is multilingual.
+    """
     if held_out(scored.corpus) is not None or data.directions:
         text = gather(data)
         if scored.key not in text.scored:
@@ -356,10 +362,10 @@ def _read_directions(data: DataConfig, history: History) -> MultilingualSplits:
 
 
 def _clean_together(by_pair: dict[Pair, DataConfig], history: History) -> dict[Pair, Splits]:
-    """Clean each language pair's corpus, dropping the other pairs' validation and test sentences.
+    """Clean each language pair's corpus, dropping sentences that any language pair is scored on.
 
-    A corpus in three languages has the same English beside German and beside French, so a sentence
-    that is held out of English-German must be dropped from English-French too.
+    In a corpus of three languages, one English sentence has both a German and a French translation.
+    If it is held out of English-German, it must be dropped from English-French too.
     """
     texts: dict[Pair, Splits] = {}
 
@@ -378,7 +384,8 @@ def _clean_together(by_pair: dict[Pair, DataConfig], history: History) -> dict[P
         read(
             pair, {key.removesuffix(suffix): held for key, held in earlier if key.endswith(suffix)}
         )
-    for pair in list(by_pair)[:-1]:  # Clean again, now that the later pairs' held-out sets exist.
+    for pair in list(by_pair)[:-1]:
+        # Clean the earlier language pairs again, to drop the sentences that later ones held out.
         read(pair, texts[pair].scored)
     return texts
 

@@ -102,7 +102,8 @@ def vocabulary(data: DataConfig, text: Splits) -> Tokenizer:
     is_words = data.vocabulary == "words"
     if not data.text_sides:
         return extend_for_task(Words.learn([], data.vocab_size), data, text)
-    size = data.vocab_size - len({target for _, target in data.directions})  # Less language tokens.
+    # Leave room in the vocabulary for a token for each target language.
+    size = data.vocab_size - len({target for _, target in data.directions})
 
     def learn(folder: Path) -> dict[str, Any]:
         _check_disk_space(text)

@@ -21,7 +21,7 @@ _NULLS = "NULL", "NaN", "<NA>", "\\N"  # As SQL, pandas and database dumps write
 def normalize(text: str) -> str:
     """Compose accents (NFC), and turn every run of white space into one plain space."""
     text = unicodedata.normalize("NFC", text)
-    # The plain space is the only printable white space, and checking is faster than splitting.
+    # A fast path: printable text has no white space but plain spaces, so it rarely needs splitting.
     return text.strip() if text.isprintable() and "  " not in text else " ".join(text.split())
 
 

@@ -50,7 +50,7 @@ def read(path: Path, wanted: Collection[str], width: int) -> dict[str, np.ndarra
         if not line.strip() or is_count:  # word2vec and fastText begin with a line of sizes.
             continue
         if len(numbers) > width and _parse(numbers[:-width]) is None and not is_first:
-            continue  # Some of GloVe's words hold spaces, and no token does.
+            continue  # Skip GloVe's words that contain spaces, since no token can match them.
         if len(numbers) != width and is_first:
             raise UserError(
                 f"The vectors in {path} have {len(numbers)} numbers, but model.d_model is "

@@ -12,7 +12,7 @@ from langcodes.registry_parser import parse_registry
 
 from t2t.errors import UserError
 
-# Valid codes of rare languages, which in a header or a file's name mean something else.
+# Words that are never read as languages, although some are valid codes of rare languages.
 _NO_LANGUAGES = {"src", "tgt", "trg", "ref", "hyp", "txt", "tok", "bpe", "raw", "und"}
 # Words that a column's header may have beside its language, as in "source_text_en".
 _FILLERS = _NO_LANGUAGES | {"source", "target", "text", "sentence", "sentences", "segment"}
@@ -61,11 +61,15 @@ def code(spelling: str) -> str:
     if not language:
         return re.split("[-_]", spelling)[0].lower()
     base = str(language.prefer_macrolanguage().language)
-    return {"nb": "no", "tl": "fil"}.get(base, base)  # langcodes gives Tagalog both codes.
+    # Merge codes that mean one language here: Norwegian's "nb" and "no", and Tagalog's two codes.
+    return {"nb": "no", "tl": "fil"}.get(base, base)
 
 
 def tag(spelling: str) -> str:
-    """Return a language's standard tag: `en-US` for `English (US)`. Other text is hyphenated."""
+    """Return a language's standard tag: `en-US` for `English (US)`.
+
+    If `spelling` names no language, return its words joined by hyphens.
+    """
     language = parse(spelling) or (parse(_bare(spelling)) if is_common(spelling) else None)
     return str(language) if language else "-".join(re.findall(r"\w+", spelling)) or "text"
 
@@ -140,7 +144,9 @@ def choose(wanted: str, labels: Sequence[str]) -> str | None:
         return wanted
     if best := nearest(wanted, labels):
         tied = [each for each in labels if closeness(wanted, each) == closeness(wanted, best) > 0]
-    else:  # The model may have a variety, as Southern Pashto is of Pashto.
+    else:
+        # No label matches, so look for a variety of the language, such as Southern Pashto for
+        # Pashto.
         tied = [each for each in labels if includes(wanted, each) and code(wanted) != code(each)]
         best = tied[0] if tied else None
     if tied[1:]:
@@ -150,7 +156,7 @@ def choose(wanted: str, labels: Sequence[str]) -> str | None:
 
 
 def differ_in_script(wanted: str, label: str) -> bool:
-    """Whether `wanted` implies another script than `label`, as `zh-TW` does against `zh`."""
+    """Whether `wanted` implies a different script from `label`'s, as `zh-TW` does from `zh`."""
     one, other = parse(wanted), parse(label)
     return bool(one and other and (one.script or one.territory) and _script(one) != _script(other))
 
@@ -203,7 +209,8 @@ def _conflict(one: Language, other: Language) -> bool:
 
 def _script(language: Language) -> str | None:
     script = language.maximize().script
-    return "Kore" if script == "Hang" else script  # Korean is Hangul with a few Han characters.
+    # Treat Hangul ("Hang") as the Korean script ("Kore"), which only adds a few Han characters.
+    return "Kore" if script == "Hang" else script
 
 
 def _by_code(tag: str) -> Language | None:

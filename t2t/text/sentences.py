@@ -29,7 +29,8 @@ _END = regex.compile(
 _LETTER = regex.compile(rf"[\p{{L}}{OBJECT}]")
 _ENCLOSING = regex.compile(r"""[\p{Ps}\p{Pe}\p{Pi}\p{Pf}"]""")
 _GOES_ON = regex.compile(r"""[\p{Ps}\p{Pi}"'¿¡\-–— ]{0,4}(?:(?!\p{Georgian})\p{Ll}|[,;:])""")
-_PARTICLE = regex.compile(r"\p{Hiragana}")  # After a Japanese quotation, the sentence goes on.
+# Hiragana after a Japanese quotation is a particle, which means that the sentence goes on.
+_PARTICLE = regex.compile(r"\p{Hiragana}")
 _ORDINAL = re.compile(r"\d{1,3}|[IVX]{1,5}")
 # The languages that write an ordinal number with a full stop.
 _WITH_ORDINALS = re.compile("bs|cs|da|de|et|eu|fi|fo|hr|hu|is|lb|lv|nn|no|pl|sk|sl|sr|tr")

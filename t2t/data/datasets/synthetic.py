@@ -150,7 +150,9 @@ def _sentence(random: Random) -> tuple[str, str]:
     if kind == "clause after":
         clause = _subordinate_clause(random)
         english, german = f"{english} {clause.english}", f"{german}, {clause.german}"
-    elif kind in ("adverb", "clause before"):  # The verb stays second, so the subject follows it.
+    elif kind in ("adverb", "clause before"):
+        # In German the verb stays in second place, so after an opening the subject follows the
+        # verb.
         if kind == "adverb":
             opening = Phrase(*random.choice(_ADVERBS))
         else:

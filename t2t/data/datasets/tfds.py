@@ -57,9 +57,12 @@ def _archives_of(corpus: str, languages: Pair) -> "set[Archive]":
 
 
 def hub_url(corpus: str, languages: Pair) -> str | None:
-    """Return the URL of the corpus's file list on Hugging Face, or None if absent or offline."""
-    # Use only the corpora that the Hub has whole, or nearly so (it lacks 161 French pairs). It
-    # lacks far more of the others, such as most Czech pairs and a tenth of WMT19's German ones.
+    """Return the URL that lists the corpus's files on the Hugging Face Hub.
+
+    Returns None if the Hub has no adequate copy, or if `HF_HUB_OFFLINE` is set.
+    """
+    # Use the Hub only for corpora that it has whole, or nearly so (it lacks 161 French pairs).
+    # Other corpora lack far more there, such as most Czech pairs and a tenth of WMT19's German.
     same = r"tfds:(wmt1[4-8]|wmt_t2t)_translate/((?:de|et|fi|fr|lv|ro|tr)-en):[a-z]+"
     match = re.fullmatch(same, full_name(corpus, languages))
     if not match or os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
@@ -164,7 +167,10 @@ def _parse(corpus: str, languages: Pair) -> tuple[str, str]:
 
 
 def _entry(corpus: str, languages: Pair) -> str:
-    """Return the text's cache key. It must not change, as `t2t prepare --output` saves it."""
+    """Return the cache key of the corpus's text files.
+
+    Keys must not change, or the folders that `t2t prepare --output` wrote would no longer be used.
+    """
     name, pair = full_name(corpus, languages), _parse(corpus, languages)[0].partition("/")[2]
     if (short := short_name(name)) and not names_other_languages(name, languages):
         return f"text/{short.replace(':', f'-{pair}-')}"
@@ -172,5 +178,8 @@ def _entry(corpus: str, languages: Pair) -> str:
 
 
 def _shuffled_entry(corpus: str, languages: Pair) -> str:
-    """Return the cache key of a copy in TFDS's shuffled order. Such a copy saves a download."""
+    """Return the cache key of the corpus's text in TFDS's shuffled order.
+
+    If the cache has that text, the corpus need not be downloaded.
+    """
     return f"text/tfds-{fingerprint(_parse(corpus, languages), sorted(languages))}"

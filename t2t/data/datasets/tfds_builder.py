@@ -116,7 +116,8 @@ class Split:
         if self._is_wmt:  # WMT's own builder would download every split and language.
             parts, pair = self._pick(builder.subsets), builder.builder_config.language_pair
             paths = (path for name in parts for path in wmt.DATASET_MAP[name].get_path(pair[0]))
-            manager.members = [*paths, "*.pl"]  # CzEng 1.7 is defined by a Perl script.
+            # Also unpack Perl scripts, because one of them defines which pairs are in CzEng 1.7.
+            manager.members = [*paths, "*.pl"]
             config = wmt.WmtConfig(language_pair=pair, subsets={self.name: parts}, version="0.0.1")
             builder = wmt.WmtTranslate(config=config, data_dir=manager.manual_dir)
         found = builder._split_generators(manager)
@@ -157,7 +158,8 @@ class _DownloadManager:
         return self.extract(self.download(urls))
 
     def iter_archive(self, path: Path) -> Iterator[tuple[str, Any]]:
-        # Given a path, TFDS would open it with TensorFlow. xopen unzips faster than tarfile does.
+        # Pass TFDS an open file, because it would open a path with TensorFlow. Gzip is decompressed
+        # with xopen, which is faster than tarfile.
         method = resource.guess_extract_method(str(path))
         opener: Any = _unzipped if method == resource.ExtractMethod.TAR_GZ else open
         with opener(path, "rb") as file:
@@ -183,7 +185,7 @@ class _DownloadManager:
         method = resource.guess_extract_method(str(archive))
         if not self._folder or method == resource.ExtractMethod.NO_EXTRACT:
             return archive
-        # The WMT builders tell a file's format and languages from its name.
+        # Keep the archive's name, from which the WMT builders tell its format and languages.
         unpacked = self._folder / fingerprint(str(archive)) / Path(archive).name
         for name, member in () if unpacked.exists() else self.iter_archive(archive):
             if not name or any(fnmatch(name, pattern) for pattern in self.members):

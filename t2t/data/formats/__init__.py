@@ -74,7 +74,10 @@ class Block:
         return zip(map(tidy, self.sources), map(tidy, self.targets), strict=True)
 
     def describe(self, index: int, **facts: str) -> dict[str, Any]:
-        """Return pair `index` with `facts`, its file and its line, for listing dropped pairs."""
+        """Return the record of pair `index` for the list of dropped pairs.
+
+        It has the pair's text, file and line, and any extra fields in `facts`, such as the reason.
+        """
         source, target = self[index]
         place = {"file": str(self.file), "line": self.lines[index]}
         return {"source": source, "target": target, **facts, **place}
@@ -98,7 +101,10 @@ class CorpusFormat:
     def blocks(
         self, files: tuple[Path, ...], options: "ReadOptions", as_text: Iterator[Block]
     ) -> Iterator[Block]:
-        """Return blocks of the pairs in `files`. `as_text` lazily reads the files as text."""
+        """Return blocks of the pairs in `files`.
+
+        `as_text` lazily yields the blocks of the files read as text, which a subclass may ignore.
+        """
         return as_text
 
     def identities(self, pairs: Iterable[Pair]) -> list[Pair]:

@@ -16,7 +16,7 @@ from t2t.runtime.streams import LONGEST_LINE, ending, raw_lines, too_long
 
 # These formats often have a file for each language, but their lines are not sentences.
 _NOT_SENTENCES = ".json", ".jsonl", ".ndjson", ".properties", ".srt", ".vtt"
-# IWSLT's train.tags.* files describe each talk in lines between its sentences.
+# Matches the lines of metadata that IWSLT's train.tags.* files have between their sentences.
 _IWSLT_METADATA = re.compile(
     r"\s*</?(?:doc|url|keywords|speaker|talkid|title|description|reviewer|translator)\b"
 )

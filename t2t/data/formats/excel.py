@@ -60,7 +60,8 @@ def _choose_sheets(book: Any, path: Path, options: ReadOptions) -> list[Any]:
         and (start := list(islice(tables.without_blank_rows(_rows(sheet)), SAMPLE)))
     }
     headed = [sheet for sheet in starts if tables.find_header(starts[sheet], options) is not None]
-    if headed[1:]:  # If none of them holds pairs, reading the first one says why.
+    if headed[1:]:
+        # Keep the sheets that hold pairs. If none does, keep the first, whose error will say why.
         headed = [x for x in headed if _holds_pairs(starts[x], x, path, options)] or headed[:1]
     is_by_position = options.places or not all(map(languages.parse, options.wanted))
     candidates = chosen = headed or list(starts)[: 1 if is_by_position else None]
@@ -98,7 +99,8 @@ def _holds_pairs(start: list[Cells], sheet: Any, path: Path, options: ReadOption
 
 
 def _rows(sheet: Any) -> Iterator[Cells]:
-    sheet.reset_dimensions()  # Some programs declare that a full sheet has one cell.
+    # Ignore the sheet's declared size, which some programs wrongly give as one cell.
+    sheet.reset_dimensions()
     for number, cells in enumerate(sheet.iter_rows(), 1):
         yield number, [_text(cell) for cell in cells]
 

@@ -68,7 +68,8 @@ def _events(path: Path, encoding: str | None) -> Iterator[tuple[int, int, list[A
         with open_bytes(path) as file:
             for text in decode(file, path, encoding):
                 for piece in io.StringIO(text, newline="\n"):
-                    if "\\u" in piece and _LONE_SURROGATE.search(piece):  # ijson would read "?".
+                    # Refuse an escaped lone surrogate, which ijson would silently read as "?".
+                    if "\\u" in piece and _LONE_SURROGATE.search(piece):
                         raise ijson.JSONError("an escape is only half of a character")
                     parser.send(piece.encode())
                     yield line, len(piece), events

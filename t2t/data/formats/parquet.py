@@ -53,7 +53,8 @@ def _needed_columns(
 ) -> list[str]:
     """Return only the columns of the pair and its metadata, as others may hold large audio."""
     nested = [leaf for leaf in leaves if leaf.startswith("translation.")]
-    if any(leaf.count(".") > 1 for leaf in nested):  # A map, whose keys may differ by row.
+    if any(leaf.count(".") > 1 for leaf in nested):
+        # `translation` is a Parquet map, whose keys may differ by row, so all of it is read.
         return nested
     keys = tuple(leaf.removeprefix("translation.") for leaf in nested) or tuple(names)
     source, target = find_sides(keys, options.wanted)

@@ -38,7 +38,7 @@ _LANGUAGE_LABEL = re.compile(
 )
 _SPLIT_LABELS = "split", "subset", "partition"
 _LABELS_SHOWN = 12
-_FEW_ROWS = 10  # A language's column in a table this short may well hold only numbers.
+_FEW_ROWS = 10  # A table this short is not refused for having only numbers in a language's column.
 
 
 class Metadata(NamedTuple):
@@ -177,7 +177,10 @@ def _apply_metadata(
 def _labeled_rows(
     records: Iterable[Record], name: object, wanted: Pair
 ) -> Iterator[tuple[Pair, Row]]:
-    """Yield each pair with the labels of its two fields. Skip and report incomplete records."""
+    """Yield (the source and target fields' labels, (line, source, target)) for each record.
+
+    Records that lack a source or a target are skipped and reported.
+    """
     labels_read: set[Pair] = set()
     other_labels: dict[str, None] = {}
     is_untranslated = False
@@ -256,7 +259,8 @@ def _refuse_numbers(labels: Pair, sample: list[Pair], name: object, options: Rea
 @functools.lru_cache(maxsize=256)
 def _is_foreign(value: str, wanted: Pair) -> bool:
     """Whether a value such as `fr`, `fr_CA` or `en-fr` names a language that is not wanted."""
-    if value.casefold() in map(str.casefold, wanted):  # pt-br is not Portuguese and Breton.
+    # Check the whole value first, so that pt-br is not split into Portuguese and Breton.
+    if value.casefold() in map(str.casefold, wanted):
         return False
     named = filter(languages.is_common, re.split(r"[-_](?=[a-z]{2,3}\b)", value))
     return not set(map(languages.code, named)) <= set(map(languages.code, wanted))

@@ -64,7 +64,8 @@ def read_rows(
     numbering = [cell for cell in first[0][1] if cell]
     is_numbered = numbering[1:] and numbering == list(map(str, range(len(numbering))))
     if first[1:] and is_numbered and all(map(languages.parse, options.languages)):
-        first = first[1:]  # pandas writes 0, 1 and so on above columns that have no names.
+        # Skip the row 0, 1, 2, ... that pandas writes above columns that have no names.
+        first = first[1:]
     index = find_header(first, options)
     if index is None and options.places and _has_word_above_numbers(first):
         index = 0
@@ -94,7 +95,8 @@ def find_header(rows: list[Cells], options: ReadOptions) -> int | None:
         if len(cells) <= _MOST_COLUMNS and all(find_sides(tuple(cells), options.wanted)):
             if _language_columns(rows[index:], options):
                 return None  # This is a data row, in a table where each row names its languages.
-            # After three or more full rows, a row like "it, es" is a word pair and not a header.
+            # Below three or more rows with as many filled cells, a row like "it, es" is a pair of
+            # words and not a header.
             above = (row for _, row in rows[:index] if sum(map(bool, row)) >= sum(map(bool, cells)))
             return index if len(list(above)) < 3 else None
     return None
@@ -131,7 +133,8 @@ def _delimiter(first: list[str], path: Path, options: ReadOptions) -> str:
     even_rows: dict[str, int] = {}  # For each possible delimiter, the rows of the usual width.
     for delimiter in _DELIMITERS:
         rows: list[Cells] = []
-        with contextlib.suppress(UserError):  # The first lines may end within a quoted cell.
+        # `first` may be cut off inside a quoted cell, so keep the rows read before an error.
+        with contextlib.suppress(UserError):
             rows.extend(without_blank_rows(_split_lines(first, path, delimiter, delimiter != "\t")))
         unquoted = [(line, [cell.strip('"') for cell in cells]) for line, cells in rows]
         if find_header(unquoted, options) is not None:
@@ -202,7 +205,7 @@ def _records(
             if is_shifted or any(map(str.strip, cells[len(header) :])):
                 raise _too_wide(f"{name}, line {line:,}", len(cells), header, options)
         values = cells + [""] * (len(header) - len(cells))
-        # A sheet's empty cell may be an error or a formula without a value, so it is missing.
+        # An empty Excel cell may hide an error or an uncomputed formula, so it counts as missing.
         yield line, header, values if widest else [value or None for value in values]
 
 
@@ -211,12 +214,13 @@ def _side_columns(header: Labels, options: ReadOptions) -> records.Candidates:
 
 
 def _names_both_languages(cells: list[str], header: Labels, options: ReadOptions) -> bool:
-    """Whether a row holds the two languages' names where a pair should be, as no real pair does."""
+    """Whether a row's source and target cells name the two languages, as only a header's do."""
     sources, targets = _side_columns(header, options)
     if len(cells) != len(header) or not (sources and targets):
         return False
     one, other = cells[sources[0]].strip(), cells[targets[0]].strip()
-    if " " in one or " " in other:  # Most rows end here, before any language's names are loaded.
+    if " " in one or " " in other:
+        # A shortcut for most rows, which avoids loading the languages' names.
         return False
     first, second = map(languages.usual_spellings, options.wanted)
     named = {one.casefold(), other.casefold()}
@@ -271,7 +275,8 @@ def _labels_without_header(rows: list[Cells], name: object, options: ReadOptions
     if not columns:
         raise OtherContent(f"{where}: the first {_COLUMNS_SHOWN} columns are blank.")
     codes = _language_columns(rows, options)
-    not_text = codes or _language_columns(rows[1:], options)  # The first row may be a header.
+    # Also try without the first row, which may be an unrecognized header.
+    not_text = codes or _language_columns(rows[1:], options)
     texts = {i: cells for i, cells in columns.items() if i not in not_text and _is_text(cells)}
     if codes and (options.places or len(texts) == 2):
         roles = "source_lang", "target_lang", "source", "target"

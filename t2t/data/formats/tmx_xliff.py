@@ -194,7 +194,8 @@ def _text_of_code(code: Element, originals: Mapping[str, str], follows_word: boo
     reference = about.get("dataRef") or (about.get("id", "") if _name_of(code) == "x" else "")
     name = about.get("equiv") or about.get("id", "")
     equivalent = about.get("equiv-text") or about.get("equiv")
-    if equivalent and re.fullmatch(r"[A-Z]{2}[A-Z_\d]*", equivalent):  # A name, and not the text.
+    # A value such as INTERPOLATION is the placeholder's name, and not its text.
+    if equivalent and re.fullmatch(r"[A-Z]{2}[A-Z_\d]*", equivalent):
         equivalent = about.get("disp", equivalent)
     original = code.text or originals.get(reference) or equivalent or ""
     if value := _MEMOQ_VALUE.match(original):

@@ -38,14 +38,18 @@ _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
 _AS_LATIN_1 = {256 + number: byte for number, byte in enumerate(_OTHERS)}
 _CONTINUING = bytes(range(0x80, 0xC0))  # In UTF-8, these bytes never start a character.
-_NO_SPEECH = "<|nospeech|>", "<|nocaptions|>"  # One token, under two releases' names.
+# Whisper's token for audio without speech, whose name differs between releases.
+_NO_SPEECH = "<|nospeech|>", "<|nocaptions|>"
 _PAIRS_AT_ONCE = 10_000
 _ALWAYS_STORED = "pieces", "pad_id", "start_id", "end_id", "unknown_id", "prompt", "tags"
 _SpecialTokens = tuple[int | Literal["source", "target"], ...]
 
 
 class Template(BaseConfig):
-    """The special tokens around a model's texts. "source" and "target" mean language tokens."""
+    """The special tokens that a model expects around a source and before a target.
+
+    Each is a token id, or "source" or "target" to stand for the token of that side's language.
+    """
 
     before_source: _SpecialTokens = ()
     after_source: _SpecialTokens = ()
@@ -224,7 +228,7 @@ class ImportedTokenizer(NumberedTokenizer):
 
     @property
     def blank_ids(self) -> Sequence[int]:
-        """The tokens with no visible text, except the unknown token, which stands for a letter."""
+        """The ids of tokens with no visible text. The unknown token is left out: it hides text."""
         return [token for token in super().blank_ids if token != self.unknown_id]
 
     def task_prefix(self, source_lang: str, target_lang: str) -> list[int]:
@@ -245,7 +249,10 @@ class ImportedTokenizer(NumberedTokenizer):
         return self._tokens_of(prompt.replace("{target}", languages.name(target_lang)))
 
     def framing(self, source_lang: str, target_lang: str) -> Framing:
-        """Return the framing with a higher length limit: T5 needs 50% more tokens for French."""
+        """Return the special tokens for two languages, and allow outputs twice the source's length.
+
+        The limit is raised because T5 needs 50% more tokens for French than for English.
+        """
         return super().framing(source_lang, target_lang)._replace(min_limit_per_source_token=2)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
@@ -262,7 +269,8 @@ class ImportedTokenizer(NumberedTokenizer):
 
     def decode(self, ids: Sequence[int]) -> str:
         pieces = [self.pieces[token] for token in as_integers(ids) if token not in self._silent]
-        # SentencePiece keeps the `WORD_MARK` of a piece that only the other side's model has.
+        # SentencePiece leaves `WORD_MARK` in a piece that only the other side's model has, so any
+        # remaining marks are turned into spaces.
         text = self._processor.decode_pieces(pieces) if pieces else ""
         return normalize(text.replace(WORD_MARK, " "))
 
@@ -318,7 +326,7 @@ class ImportedTokenizer(NumberedTokenizer):
 
 
 def _add_pieces(pieces: Sequence[str], characters: Iterable[str]) -> list[str]:
-    """Return `pieces` with each new character put in an empty entry, or else appended."""
+    """Return the vocabulary `pieces` with any new `characters` added, in empty slots first."""
     rows = list(pieces)
     spare = (row for row, piece in enumerate(pieces) if not piece)
     for character in sorted(set(characters).difference(pieces)):
@@ -378,7 +386,8 @@ class ByteLevelTokenizer(NumberedTokenizer):
 def _as_sentencepiece(piece: str) -> str:
     content = piece.translate(_AS_LATIN_1).encode("latin-1", errors="replace")
     if content and not (content := content.lstrip(_CONTINUING)):
-        return "<0x80>"  # Only UTF-8 continuation bytes, so `starts_character` must be False.
+        # The token has only UTF-8 continuation bytes. This spelling makes `starts_character` False.
+        return "<0x80>"
     return content.decode(errors="replace").replace(" ", WORD_MARK)
 
 
@@ -402,7 +411,8 @@ def trim_vocabulary(
     models = [parse_model(tokenizer.files[name]) for name in (SOURCE_FILE, TARGET_FILE)]
     kept = {tokenizer.pieces[token] for token in used}
     if any(model.trainer_spec.model_type == model.trainer_spec.BPE for model in models):
-        kept |= {part for piece in kept for part in _substrings(piece)}  # BPE merges need these.
+        # BPE builds a piece by merging its substrings, so those must stay too.
+        kept |= {part for piece in kept for part in _substrings(piece)}
     entries = [entry for model in models for entry in model.pieces]
     removable = {x.piece for x in entries if x.type == x.NORMAL and len(x.piece) > 1} - kept
     for model in models:

@@ -47,7 +47,8 @@ class SentencePieceTokenizer(Tokenizer):
         self.unknown_id: int = self._processor.unk_id()
         self._words: dict[str, bytes] = {}
         self.pieces = self._processor.id_to_piece(list(range(self.size)))
-        # No text is encoded as a control token, so a user's ">>de<<" stays text.
+        # SentencePiece never encodes text as a control token. Language tokens are control tokens,
+        # so a user's ">>de<<" stays text.
         controls = np.flatnonzero(self._processor.is_control(list(range(self.size)))).tolist()
         self.unusable_ids = sorted({*controls, self.unknown_id} - {self.end_id})
         matches = ((LANGUAGE_TOKEN.fullmatch(self.pieces[token]), token) for token in controls)
@@ -181,7 +182,8 @@ def _train(table: bytes, size: int, method: str) -> bytes:
             hard_vocab_limit=False,
             byte_fallback=True,
             character_coverage=0.9999,
-            normalization_rule_name="identity",  # The default would rewrite ½ and ….
+            # The default normalization would rewrite characters such as "½" and "…".
+            normalization_rule_name="identity",
             pad_id=0,
             eos_id=1,
             unk_id=2,
