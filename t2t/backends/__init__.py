@@ -28,11 +28,11 @@ _GPU_TRAINING_OPTIONS: dict[str, Any] = _GPU_MATMUL_OPTIONS | {
     "xla_gpu_all_reduce_combine_threshold_bytes": 2**20,
     # Start each all-reduce early enough to overlap with the rest of the train step.
     "xla_gpu_enable_latency_hiding_scheduler": True,
-    # Searching for Triton tilings of the layer norms takes two fifths of the compilation time.
+    # With this pass, tuning Triton kernels for the layer norms takes 40% of the compilation time.
     "xla_disable_hlo_passes": "triton-softmax-rewriter",
 }
-# XLA would pad the few queries of a decoding step to eight, in extra kernels. Triton's fused
-# softmax stays on, because the time of a decoding step is mostly kernel launches.
+# By default XLA pads a decoding step's few queries to eight, which takes extra kernels. Unlike in
+# training, Triton's fused softmax stays on, as a step's time is mostly kernel launches.
 _GPU_DECODING_OPTIONS: dict[str, Any] = _GPU_MATMUL_OPTIONS | {
     "xla_disable_hlo_passes": "cublas-pad-for-gemms"
 }
@@ -66,7 +66,7 @@ class Backend:
         device = mesh.devices.flat[0]
         if device.platform != "gpu":
             return {"cpu": CPU, "tpu": TPU}.get(device.platform, replace(GPU, has_bf16=False))
-        # NVIDIA's cards have bf16 from compute capability 8. AMD's give a name, such as gfx90a.
+        # NVIDIA has bf16 from compute capability 8. AMD reports a name instead, such as gfx90a.
         major = str(getattr(device, "compute_capability", "0")).split(".")[0]
         return replace(GPU, has_bf16=major.isdecimal() and int(major) >= 8)
 
@@ -78,8 +78,9 @@ class Backend:
     def largest_stacked_tensor(self, dtype: DTypeLike) -> float:
         """Return the size, in elements, up to which training stacks tensors of the same shape.
 
-        Stacking saves kernel launches. A CPU has none, so stacking large tensors only costs a copy.
-        A CPU run in bf16 is a rehearsal for an accelerator, so it stacks every tensor too.
+        Stacking saves kernel launches. A CPU launches no kernels, so there stacking large tensors
+        only costs a copy. But a CPU run in bf16 serves to test what an accelerator would do, so it
+        has no limit, like an accelerator.
         """
         return 2**13 if self.platform == "cpu" and dtype == jnp.float32 else float("inf")
 
@@ -107,7 +108,10 @@ def xla_options(mesh: Mesh, is_decoding: bool = False) -> dict[str, Any]:
 
 
 def jit_for_decoding(**arguments: Any) -> Callable[[Callable[..., Any]], Callable[[Mesh], Any]]:
-    """Return a decorator like `jax.jit` that adds a mesh's XLA options. Call as `f(mesh)(...)`."""
+    """Return a decorator like `jax.jit` that also applies XLA's options for decoding.
+
+    The options depend on the mesh, so call the decorated function as `f(mesh)(...)`.
+    """
 
     def decorate(function: Callable[..., Any]) -> Callable[[Mesh], Any]:
         return functools.cache(

@@ -42,7 +42,7 @@ _AttentionFactory = Callable[[Side, Side, bool], Callable[..., Array]]
 
 
 class PaperAttention(Hashable, Protocol):
-    """The module `t2t.model.attention`. Callers pass it in, as `backends/` lies below `model/`."""
+    """The module `t2t.model.attention`, which callers pass in: `backends/` may not import it."""
 
     def attention_mask(self, queries: Side, keys: Side, causal: bool) -> Array: ...
     def plain_attention(self, queries: Side, keys: Side, causal: bool) -> Callable[..., Array]: ...
@@ -66,7 +66,7 @@ class Trial(NamedTuple):
 def attention_for(
     paper: PaperAttention, backend: Backend, fused_widths: Collection[int], **options: Any
 ) -> _AttentionFactory:
-    """Return an attention factory that uses the fused kernel only on rows of `fused_widths`."""
+    """Return an attention factory that fuses only if the padded lengths are in `fused_widths`."""
 
     def factory(queries: Side, keys: Side, causal: bool) -> Callable[..., Array]:
         if any(side.segments.shape[1] not in fused_widths for side in (queries, keys)):
@@ -136,7 +136,10 @@ def is_supported(model: ModelConfig, dtype: DTypeLike, backend: Backend, width: 
 
 
 def kernels_match_equation_1(paper: PaperAttention) -> bool:
-    """Whether the kernels are allowed and match `scaled_dot_product_attention`, even if edited."""
+    """Whether fast paths are on, and the kernels agree with `scaled_dot_product_attention`.
+
+    They may disagree if a user has edited that function.
+    """
     return fast_paths_allowed() and _matches_cpu_kernel(paper.scaled_dot_product_attention)
 
 
@@ -244,7 +247,10 @@ def lower_trial(
 def example_for_trial(
     model: ModelConfig, rows: int, width: int
 ) -> tuple[list[np.ndarray], np.ndarray, Side]:
-    """Return random Q, K, V, a cotangent, and a `Side` with two sentences a row, some padded."""
+    """Return random Q, K and V, a random output gradient, and the tokens' positions and segments.
+
+    Each row packs two sentences, and every other row ends in padding, so that masks are tested.
+    """
     d_k, d_v = model.head_widths
     copies = max(1, min(rows, _MOST_TRIAL_SCORES // (model.heads * width**2)) // 2)
     random = np.random.default_rng(0)
@@ -372,7 +378,7 @@ def _cpu_backward(residuals: tuple[Array, ...], d_heads: Array) -> tuple[Array |
 
 
 def _transposed_matmul(scores: Array, rows: Array) -> Array:
-    """Compute scores^T @ rows as (rows^T @ scores)^T, which does not transpose the scores."""
+    """Compute scores^T @ rows as (rows^T @ scores)^T, to avoid transposing the large `scores`."""
     return optimization_barrier(optimization_barrier(rows.mT) @ scores).mT
 
 

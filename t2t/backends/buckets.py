@@ -15,11 +15,12 @@ from t2t.config.spec import ModelSpec
 from t2t.parameters import Parameters
 from t2t.sizing.costs import search_bytes
 
-_LARGE_MODEL = 10_000_000  # From this many parameters, a CPU gains by compiling more shapes.
+# From this many parameters, less padding on a CPU is worth the compilation of more shapes.
+_LARGE_MODEL = 10_000_000
 _LONG_SOURCE = 256  # A source of this many tokens keeps all of a CPU's cores busy by itself.
 _USUAL_HYPOTHESES, _MOST_HYPOTHESES = 1024, 4096  # Batch sizes for one accelerator, in hypotheses.
-# An accelerator's batch exceeds `_USUAL_HYPOTHESES` only if there are this many sentences to decode
-# for each row. With fewer, the batch would be mostly empty long before the search ends.
+# An accelerator's batch exceeds `_USUAL_HYPOTHESES` only if the input has this many times as many
+# sentences as the batch holds. With fewer, the batch would be mostly empty long before the end.
 _SENTENCES_PER_ROW = 8
 # The share of an accelerator's spare memory that a search takes. It leaves room for the copy of the
 # KV cache that resizing makes, and for the train state, which stays in memory during validation.
@@ -117,12 +118,15 @@ class Buckets:
         return self.source_width(tokens)
 
     def batch_size(self, length: int, sentences: int) -> int:
-        """Return a power-of-two batch size for `sentences`, capped by the cache `length`."""
+        """Return a power-of-two batch size for `sentences`, or less if their KV cache is too large.
+
+        `length` is the length of that cache, in tokens.
+        """
         most = max(1, min(self.most_hypotheses, self.most_cache_entries // length) // self.beam)
         return min(1 << most.bit_length() - 1, power_of_two(sentences))
 
     def encoder_batch_size(self, batch_size: int, width: int) -> int:
-        """Return how many sources of `width` tokens to encode at once for a batch of this size."""
+        """Return how many sources of `width` tokens to encode at once, to feed a decoding batch."""
         if self.skips_unused_cache and width >= _LONG_SOURCE:
             return 1  # A larger batch would be no faster, and could hold costly rows of padding.
         return batch_size if batch_size <= 8 else batch_size // 4
@@ -144,12 +148,14 @@ class ServingBuckets:
     def of(
         cls, search: SearchSettings, weights: Parameters, widest: int, longest: int, memory: int
     ) -> list["ServingBuckets"]:
-        """Return buckets for each scheduler. Sources reach `widest` tokens, outputs `longest`.
+        """Return one set of buckets for each of the schedulers that a server needs.
 
-        Very long sentences get a second scheduler, as they would enlarge the whole batch's cache.
+        `widest` is the most tokens of a source, and `longest` the most of an output. Very long
+        sentences get a second scheduler, as they would enlarge the whole batch's cache.
         """
         offline = Buckets.of(search, weights, sentences=2, memory=memory)
-        longest = max(widest, longest)  # The cache length must cover a summary's longer source too.
+        # The search state holds the source too, which in summarization is longer than the output.
+        longest = max(widest, longest)
         if search.has_phrases:  # Few sentences need the constrained search, so compile few shapes.
             return [cls((2,), (longest,), _buckets_covering((64, widest), widest), 1, 4)]
         larger = (size for size in (4, 16, 64) if size * search.beam <= offline.most_hypotheses)
@@ -157,7 +163,7 @@ class ServingBuckets:
             encoder_batch_size, steps = 8, offline.steps_per_call
         elif offline.half_step_buckets or offline.skips_unused_cache:
             encoder_batch_size, steps = 1, offline.steps_per_call
-        else:  # With a small model, the overhead of a call equals a few steps, so make few calls.
+        else:  # For a small model, a call costs as much as a few steps, so run more steps per call.
             encoder_batch_size, steps = 8 if search.kernels.has_avx2 else 2, 6
         lengths = (64, 128, 256) if offline.skips_unused_cache else (32, 64, 128)
         covering = _buckets_covering(lengths, longest), _buckets_covering(lengths, widest)
@@ -172,7 +178,7 @@ def power_of_two(least: int) -> int:
 
 
 def forced_width(tokens: int) -> int:
-    """Return the padded row width for teacher forcing, given the length of a pair's longer side."""
+    """Return the padded length for teacher forcing a pair whose longer sentence has `tokens`."""
     return max(32, power_of_two(tokens))
 
 

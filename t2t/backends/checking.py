@@ -65,7 +65,8 @@ def _run(
     def check_fast_paths(numbers: Array) -> dict[str, tuple[PyTree, PyTree]]:
         results = {}
         for name, compare in comparisons.items():
-            # Edited code may work only at the real model's size. It then counts as differing.
+            # Edited code may fail on these small inputs. It then has no result, and counts as
+            # differing from its fast path.
             with contextlib.suppress(Exception):
                 results[name] = compare(numbers)
         return results

@@ -135,7 +135,8 @@ def statistics_in_one_pass(masked: Array, logits: Array) -> tuple[Array, Array, 
 
     def join(left: tuple[Array, ...], right: tuple[Array, ...]) -> tuple[Array, Array, Array]:
         (left_peak, left_sum, left_total), (right_peak, right_sum, right_total) = left, right
-        rescale = jnp.exp(-jnp.abs(left_peak - right_peak))  # For the side with the lower peak.
+        # Applies to the sum with the lower peak.
+        rescale = jnp.exp(-jnp.abs(left_peak - right_peak))
         partition = jnp.where(
             left_peak > right_peak, left_sum + right_sum * rescale, left_sum * rescale + right_sum
         )
@@ -165,7 +166,7 @@ def _chunk_loss_and_gradients(
 ) -> tuple[Array, Array, Array, Array]:
     """Return one chunk's summed loss and NLL, and the loss's gradients for `table` and `hidden`."""
     smoothing = terms.smoothing
-    # Without the barrier, XLA multiplies anew for each use of the logits.
+    # Without the barrier, XLA repeats this matrix product for each use of the logits.
     stored = jax.lax.optimization_barrier(jnp.einsum("td,vd->tv", hidden, table))
     logits = stored.astype(jnp.float32)
     ids = jnp.arange(len(table))[None]

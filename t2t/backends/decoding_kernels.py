@@ -75,7 +75,8 @@ class Kernels:
         if scales is None:
             return dot(x, weight, 1, jnp.float32)
         x, weight, scales = x.astype(jnp.float32), weight.astype(jnp.int8), jnp.float32(scales)
-        # AVX2 adds the products of two neighboring inputs in 16 bits, which must not overflow.
+        # AVX2 adds the products of two neighboring inputs in 16 bits. To prevent overflow, each row
+        # is scaled by its largest pair of neighbors, and not by its largest value.
         sizes = jnp.pad(jnp.abs(x), [(0, 0), (0, x.shape[1] % 2)])
         pairs = sizes[:, ::2] + sizes[:, 1::2]
         row_scales = jnp.maximum(pairs.max(axis=1, keepdims=True), 1e-30) * (1 / 127)

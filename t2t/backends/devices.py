@@ -33,8 +33,9 @@ from t2t.runtime.files import check_writable, fingerprint, locate, nearest_exist
 from t2t.runtime.process import environment, environment_defaults, seconds_from
 from t2t.sizing.known_devices import DEVICES, GPU_MEMORY_FRACTION, Device, device_of_kind
 
-_MOST_CPU_DEVICES = 8  # Each simulated CPU device holds its own copy of the model.
-# Each simulated CPU device is a thread, and XLA aborts the process if it cannot start one.
+_MOST_CPU_DEVICES = 8  # The default is capped, as each simulated device copies the model.
+# Larger counts are refused: each simulated CPU device is a thread, and XLA aborts the process if it
+# cannot start one.
 _MOST_DEVICES_ON_A_HOST = 256
 # Without a memory fraction, JAX 0.12 may take all of a GPU, and leave nothing for NCCL and cuDNN.
 _MEMORY_FRACTION_VARIABLES = "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"
@@ -43,7 +44,8 @@ _XLA_FLAGS = {
     "xla_cpu_collective_call_terminate_timeout_seconds": 86_400,
     "xla_cpu_collective_call_warn_stuck_timeout_seconds": 86_400,
     "xla_cpu_collective_timeout_seconds": 86_400,
-    # With sharded autotuning, a host would wait forever for one that had the program cached.
+    # If hosts divided the autotuning, a host could wait forever for the results of another, which
+    # found the program in its cache and so never tunes it.
     "xla_gpu_shard_autotuning": "false",
 }
 _JAX_CACHE_FOLDER = "jax_compilation_cache_dir"
@@ -150,8 +152,8 @@ def _start_jax(cpu_devices: int) -> list[jax.Device]:
     if not any(map(os.environ.get, _MEMORY_FRACTION_VARIABLES)):
         variables[_MEMORY_FRACTION_VARIABLES[0]] = str(GPU_MEMORY_FRACTION)
     with environment(**variables):
-        # jaxlib and each device plug-in read XLA_FLAGS once. jaxlib does so when it first makes
-        # compile options, which with JAX_PLATFORMS=cuda would otherwise be after this block.
+        # Make jaxlib read XLA_FLAGS now, while our flags are set. It reads them once, when it first
+        # makes compile options, and with JAX_PLATFORMS=cuda that would be after this block.
         xla_client.CompileOptions()
         try:
             return jax.devices()

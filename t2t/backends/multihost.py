@@ -101,7 +101,7 @@ def initialize() -> Iterator[None]:
     try:
         yield
         barrier()
-    except Stopped:  # All hosts stop at the same step.
+    except Stopped:  # Not a failure: all hosts stop at the same step, so they can exit normally.
         barrier()
         raise
     except BaseException as error:
@@ -169,7 +169,8 @@ def _join() -> None:
         f"Not all hosts came within {seconds} seconds.\nStart the same command on each, check that "
         "they reach host 0's port (T2T_COORDINATOR, T2T_HOSTS), or raise T2T_JOIN_SECONDS."
     )
-    alarm = threading.Timer(seconds, _exit, [complaint])  # JAX's own timeouts abort the process.
+    # Time out before JAX does, because its own timeout aborts the process without our message.
+    alarm = threading.Timer(seconds, _exit, [complaint])
     alarm.start()
     jax.config.update("jax_enable_preemption_service", False)  # That service swallows SIGTERM.
     try:
@@ -179,8 +180,9 @@ def _join() -> None:
             heartbeat_timeout_seconds=2 * _silence_seconds() + 60,
         )
     except (OSError, ValueError, RuntimeError) as error:
-        # Only JAX can tell whether a TPU is part of a slice. These errors say that JAX found no
-        # cluster, or that the caller has started the devices already.
+        # On a TPU we try to join even without `arguments`, as only JAX can tell whether there are
+        # other hosts. These two errors mean that this host runs alone: JAX found no cluster, or the
+        # caller has started the devices already.
         is_alone = re.search(
             "coordinator_address should be defined|must be called before", str(error)
         )
@@ -245,5 +247,6 @@ def _exit(message: str, linger: bool = False, status: int = 2) -> NoReturn:
     with contextlib.suppress(OSError):
         print(f"Error: {message}", file=sys.stderr, flush=True)
     if linger and _state.process_id == 0:
-        time.sleep(6 * _HEARTBEAT_SECONDS)  # Other hosts must read the cause from host 0's store.
+        # Host 0 holds the key-value store, so it stays until the others have read the error.
+        time.sleep(6 * _HEARTBEAT_SECONDS)
     os._exit(status)

@@ -52,7 +52,8 @@ def to_devices(tree: Tree, mesh: Mesh, spec: PartitionSpec = REPLICATED) -> Tree
     def leaf(array: Any) -> Any:
         if isinstance(array, jax.Array) and not array.is_fully_addressable:
             return jax.device_put(array, sharding)
-        array = np.asarray(array)  # device_put would gather all hosts' copies to compare them.
+        # Avoid `device_put` here, because it would gather all hosts' copies to compare them.
+        array = np.asarray(array)
         return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
     return jax.tree.map(leaf, tree)
@@ -65,8 +66,8 @@ def to_devices_read_only(arrays: dict[str, Any], mesh: Mesh) -> dict[str, Any]:
     """
     are_on_host = all(isinstance(array, np.ndarray) for array in arrays.values())
     if are_on_host and Backend.of(mesh).platform == "cpu":
-        # Realign each array first: JAX shares memory that is aligned as it needs, and copies the
-        # rest.
+        # Copy each array to aligned memory first. The devices can share an aligned array, whereas
+        # each would make its own copy of an unaligned one.
         first, names = mesh.local_devices[0], list(arrays)
         with ThreadPoolExecutor(cores()) as workers:
             aligned = workers.map(

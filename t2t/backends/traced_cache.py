@@ -108,7 +108,10 @@ def _evict_least_recently_used(folder: Path) -> None:
 
 @contextlib.contextmanager
 def _without_jax_cache() -> Iterator[None]:
-    """Disable JAX's compilation cache, as programs loaded from it serialize without kernels."""
+    """Disable JAX's compilation cache inside the block.
+
+    A program that was loaded from that cache loses its kernels when it is serialized again.
+    """
     jax.config.update(_JAX_CACHE_IS_ON, False)
     compilation_cache.reset_cache()
     try:

@@ -63,7 +63,8 @@ def _counter(shape: tuple[int, ...]) -> UInt32[Array, "*shape"]:
 def _fold_in(key: UInt32[Array, "2"], data: ArrayLike) -> UInt32[Array, "*shape 2"]:
     """`jax.random.fold_in` for the dropout generator, cheap enough to repeat for every element.
 
-    The hashes of `data` are constants, so a dropout site needs no kernel to derive its key.
+    `data` is usually a constant, and so are its hashes. Deriving the key for one call of dropout
+    then needs no kernel of its own.
     """
     first = _mix(jnp.asarray(data, jnp.uint32) + _GOLDEN)
     offsets = jnp.stack([first, _mix(first + _GOLDEN)], axis=-1)

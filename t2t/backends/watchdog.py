@@ -47,7 +47,10 @@ class _Watchdog:
         threading.Thread(target=self._watch, daemon=True).start()
 
     def _watch(self) -> None:
-        """End the process when a wait is overdue. Count ticks, so suspended time is excluded."""
+        """End the process when a wait is overdue.
+
+        Time is counted in ticks of this loop, so time in which the process is suspended is ignored.
+        """
         signals = selectors.DefaultSelector()
         signals.register(self._signal_reader, selectors.EVENT_READ)
         while True:

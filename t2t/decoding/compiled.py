@@ -210,7 +210,8 @@ def _rules(static_args: StaticArgs, dynamic_args: DynamicArgs) -> list[constrain
     """Return the rules that ban tokens, as required by the settings, the tokenizer and the task."""
     end_id, vocab_size = static_args.end_id, len(dynamic_args.blank)
     first = static_args.special_tokens  # The position of the output's first token of text.
-    # With a minimum length an output may begin with blanks, as bart-large-cnn's often do.
+    # With a minimum length of over two tokens of text, blank tokens are allowed at the output's
+    # start. The outputs of bart-large-cnn often begin with them.
     masks = dynamic_args.unusable, dynamic_args.blank & (static_args.min_length <= first + 2)
     rules = [constraints.suppress_empty_output(end_id, *masks, first)]
     if static_args.not_first:

@@ -201,12 +201,11 @@ def with_phrases(inner: PyTree, phrases: Phrases, beam: int) -> WithPhrases:
 class ConstrainedSearch(BeamSearch):
     """Beam search in which a hypothesis may end only when it contains all its sentence's phrases.
 
-    As in Post and Vilar's dynamic beam allocation (2018), the beam is shared among hypotheses that
-    have matched more and fewer of the phrases' tokens. Each place in the beam goes to the best
-    hypothesis by its score plus a reward for each matched token, and the places differ in that
-    reward. The first has none, and one has so much that some hypothesis always matches everything.
-
-    Its state's `model` is a `WithPhrases`. If no output can hold all phrases, it finds nothing.
+    As in Post and Vilar's dynamic beam allocation (2018), the beam mixes hypotheses that have
+    matched different numbers of phrase tokens. Each slot of the beam takes the best hypothesis by
+    score plus a reward per matched token, and each slot has a different reward. The first slot's is
+    zero. The second's is so large that some hypothesis always completes the phrases. The state's
+    `model` is a `WithPhrases`. If no output can hold all phrases, nothing is found.
     """
 
     def _extend(self, state: BeamState) -> BeamState:
@@ -258,7 +257,10 @@ class ConstrainedSearch(BeamSearch):
     def _allocate(
         self, scores: Float[Array, "sentences tried"], progress: Int[Array, "sentences tried"]
     ) -> tuple[Float[Array, "sentences beams"], Int[Array, "sentences beams"]]:
-        """Choose the next beam by score plus a reward for `progress`. Return scores and indices."""
+        """Return the scores and indices of the candidates that form the next beam.
+
+        They are ranked by score plus a reward for `progress`, the number of phrase tokens matched.
+        """
 
         def choose(scores: Array, reward: Array) -> tuple[Array, tuple[Array, Array]]:
             best = (scores + reward * progress).argmax(axis=1)

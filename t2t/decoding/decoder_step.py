@@ -26,7 +26,8 @@ class CachedState(NamedTuple):
     """What `step` keeps between the steps of a search."""
 
     position: Int[Array, " sentences"]
-    capacity: Bool[Array, "sentences length"]  # Only its shape is used, for the cache's length.
+    # A dummy array, whose shape records how many steps the cache has room for.
+    capacity: Bool[Array, "sentences length"]
     memories: list[KeyValues]  # The source's keys and values for each layer's cross-attention.
     memory_mask: Bool[Array, "sentences 1 source"]
     cache: kv_cache.KVCache | kv_cache.LinearAttentionState

@@ -170,8 +170,8 @@ class Engine:
     ) -> list[int]:
         """Return the indices of the recordings in which Whisper detects no speech.
 
-        Whisper writes words for any sound. A recording counts only if the no-speech token is likely
-        and the transcript is improbable or repetitive, as that token is also likely for one word.
+        Whisper writes words for any sound. Its no-speech token is not proof enough, as that is also
+        likely for a recording of one word. So the transcript must also be improbable or repetitive.
         """
         opening = len(self.framing.opening)
         doubtful = [
@@ -348,7 +348,8 @@ class Engine:
         longest = max(sentence.limit for sentence in sentences)
         self._check_memory(options, longest)
         static_args = self.static_args(options)
-        if options.decode.max_length:  # A summary needs far less of a KV cache than its source.
+        if options.decode.max_length:
+            # Size the KV cache by the output's limit, as a summary is far shorter than its source.
             static_args = replace(static_args, max_output_length=power_of_two(longest))
         buckets = Buckets.of(static_args, self.weights[0], len(sentences), self._spare_memory)
         return OfflineScheduler(static_args, self._dynamic_args_for(options), buckets, sentences)

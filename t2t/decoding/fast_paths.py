@@ -47,15 +47,15 @@ def checked_kernels(mesh: Mesh, model_specs: Sequence[ModelSpec] = ()) -> Kernel
         functions = attention.scaled_dot_product_attention, layers.normalize
         plain_parts = _edited_parts(kernels, mesh.local_devices[0], *functions)
     if any(spec.plugged("encoder_layer", "decoder_layer") for spec in model_specs):
-        plain_parts |= {ATTENTION}  # Such a layer may pass options that the kernel would ignore.
+        plain_parts |= {ATTENTION}  # A plug-in's layer may pass options that the kernel ignores.
     return replace(kernels, plain_parts=plain_parts)
 
 
 @functools.cache
 def _edited_parts(kernels: Kernels, device: jax.Device, *functions: object) -> frozenset[str]:
-    """Return which of attention and the norm were edited so that they differ from their kernel.
+    """Return those of `ATTENTION` and `NORM` whose model code no longer matches its kernel.
 
-    `functions` are only part of the cache's key, so that a replaced function is compared again.
+    `functions` only serve as a key for `functools.cache`, so a replaced function is compared again.
     """
 
     def compare_attention(numbers: Array) -> tuple[Array, Array]:

@@ -45,7 +45,7 @@ class KVCache(NamedTuple):
         return self.layers[layer]
 
     def self_attention(self, attend: AttentionFn) -> AttentionFn:
-        """Return `attend` with a mask bound that lets each beam see only its own history."""
+        """Bind a mask to `attend`, so that each beam sees only its own history."""
         return partial(attend, mask=self.ancestors)
 
 

@@ -51,7 +51,7 @@ class ScoreRequest(NamedTuple):
 
 
 class AlignRequest(NamedTuple):
-    """A request for each pair's cross-attention [layers, heads, target, source], summarized."""
+    """A request for `summarize` of each pair's cross-attention [layers, heads, target, source]."""
 
     pairs: Sequence[TokenPair]
     summarize: Callable[[np.ndarray], np.ndarray]

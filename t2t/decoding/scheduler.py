@@ -239,7 +239,7 @@ class OfflineScheduler(_Scheduler):
     def _choose_shape(self) -> None:
         """Resize the active batch and its KV cache to suit the current and the next sentences.
 
-        The cache grows as soon as it must, but shrinks only if the outputs would still fit.
+        The cache grows as soon as it must, but shrinks only if it leaves the outputs room to grow.
         """
         buckets, active = self._buckets, self._active
         coming = [*(n for group in self._waiting for n in group.sentences), *islice(self._queue, 1)]
@@ -310,7 +310,7 @@ class OnlineScheduler(_Scheduler):
 
         length = round_up_to_bucket(buckets.cache_lengths, max(widest, longest + 1))
         with devices.matmul_precision(self._dtype):
-            # Changing one axis at a time needs fewer compiled programs.
+            # Change the length and the batch size separately, which needs fewer compiled programs.
             self._resize(self._active.shape[0], length)
             self._resize(round_up_to_bucket(buckets.batch_sizes, int(occupied.max())), length)
             for first in range(0, max(map(len, by_device)), buckets.encoder_batch_size):
@@ -338,7 +338,7 @@ class OnlineScheduler(_Scheduler):
         return self._buckets.encoder_batch_size
 
     def _admit(self, by_device: list[list[int]]) -> None:
-        """Encode one group of sentences, and move them into the active batch."""
+        """Encode the sentences listed for each device, and move them into the active batch."""
         widest = max(self._inputs[index].width for indices in by_device for index in indices)
         length = round_up_to_bucket(self._buckets.source_widths, widest)
         group = self._free_rows(self._buckets.encoder_batch_size, length)

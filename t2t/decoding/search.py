@@ -149,7 +149,8 @@ class BeamSearch(Search):
         log_probs = self._end_at_limit(scored, length >= state.limits)
         totals = state.alive.scores[:, :, None] + log_probs
 
-        # At most k of the best 2k extensions end, so k go on. A beam of 1 takes one, and is greedy.
+        # Take twice as many extensions as beams. Each beam has only one extension that ends, so a
+        # full beam remains alive. A beam of 1 takes just one extension, which is greedy search.
         extensions = 1 if self.beam == 1 else 2 * self.beam
         scores, parents, next_tokens = top_k(totals, extensions)
         if isinstance(scored, Shortlisted):
@@ -192,7 +193,7 @@ class TransformersSearch(BeamSearch):
     early_stopping: bool = False
 
     def _is_needed(self, state: BeamState) -> Bool[Array, "sentences beams"]:
-        # A hypothesis that cannot win still counts towards the `beam` that have ended.
+        # Even a hypothesis that cannot win is needed, as the search stops by how many have ended.
         return jnp.isfinite(state.alive.scores) & ~self.is_done(state)[:, None]
 
     def _extend(self, state: BeamState) -> BeamState:
@@ -200,7 +201,8 @@ class TransformersSearch(BeamSearch):
         worst = state.finished.scores[:, -1]
         at_present = state.alive.scores[:, 0] / self.penalty(state.length, self.alpha)
         stops = jnp.isfinite(worst) & (self.early_stopping | (at_present <= worst))
-        # A sentence that has stopped is still extended while others in its batch go on.
+        # Discard a stopped sentence's live hypotheses, or they would go on with the rest of the
+        # batch, and could change its result.
         scores = jnp.where(stops[:, None], -jnp.inf, state.alive.scores)
         return state._replace(alive=state.alive._replace(scores=scores))
 

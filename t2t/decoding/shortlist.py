@@ -65,14 +65,16 @@ def fit_low_rank(config: ModelConfig, weights: Parameters) -> PyTree:
     sample -= mean
     variances, directions = np.linalg.eigh(sample.T @ sample)
     rank = min(32 * -(-config.d_model // 128), len(variances))
-    # Both factors are rounded to int8, so each takes the square root of a direction's size.
+    # Both low-rank factors are rounded to int8. To even out their ranges, each is scaled by the
+    # square root of a direction's singular value.
     root_sizes = np.maximum(variances[-rank:], 1e-12 * variances[-1] + 1e-30) ** 0.25
     kept = directions[:, -rank:]
 
     def projected(first: int) -> np.ndarray:
         """Project a block of token rows onto the kept directions, and restore each row's length.
 
-        Unscaled, a rare token, whose row lies mostly in other directions, would be underrated.
+        Without that rescaling, the logit of a rare token would be underestimated, as its row lies
+        mostly in the dropped directions.
         """
         centered = rows(slice(first, first + _SAMPLE)) - mean
         projection = centered @ kept

@@ -76,7 +76,7 @@ def _recording(factory: AttentionFactory, recorded: list[Array]) -> AttentionFac
             identity = jnp.broadcast_to(jnp.eye(length), (*keys.shape[:3], length))
             try:
                 recorded.append(attend(queries, keys, identity, **options))
-            except UserError:  # A plug-in's attention may need values of their true width.
+            except UserError:  # A plug-in's attention may reject the identity matrix as values.
                 equation_1 = plain_attention(query_side, key_side, causal)
                 recorded.append(equation_1(queries, keys, identity))
             return attend(queries, keys, values, **options)

@@ -17,7 +17,8 @@ from t2t.model.layers import Linear, dropout
 # attend(Q, K, V, dropout_rate=..., rngs=...): equation 1 with its mask already bound. Layers are
 # given this function, so a fused kernel or the KV cache can replace it without changing a layer.
 AttentionFn = Callable[..., Array]
-# Makes an `AttentionFn` from the queries' side, the keys' side and `causal`.
+# Makes an `AttentionFn` from the positions and segments (`Side`) of the queries, those of the keys,
+# and `causal`.
 AttentionFactory = Callable[[Side, Side, bool], AttentionFn]
 
 
@@ -78,7 +79,8 @@ class MultiHeadAttention(nnx.Module):
         d_model, heads, kv_heads = config.d_model, config.heads, config.num_kv_heads
         self.d_k, self.d_v = config.head_widths  # In the paper, both are d_model / heads.
         self.dropout_rate = config.attention_dropout
-        qkv_width = heads * (2 * self.d_k + self.d_v)  # Q, K, V are initialized as one matrix.
+        # Q, K and V are initialized with the fan-out that they would have as one fused matrix.
+        qkv_width = heads * (2 * self.d_k + self.d_v)
         projection = partial(Linear, dtype=dtype, rngs=rngs, bias=config.bias)
         self.query = projection(d_model, heads * self.d_k, fan_out=qkv_width)
         self.key = projection(d_model, kv_heads * self.d_k, fan_out=qkv_width)

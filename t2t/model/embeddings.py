@@ -50,7 +50,8 @@ class Embeddings(nnx.Module):
         if source_size is None and config.embeddings in ("target", "separate"):
             source_size = vocab_size
         self.source = table(source_size) if source_size else None
-        # A classifier creates and discards this table, so later layers get the same random keys.
+        # A classifier does not use this table, but still draws it, so that the later layers get the
+        # same random keys as in a model that keeps it.
         output = table(vocab_size) if config.embeddings in ("inputs", "separate") else None
         self.output = output if is_output_layer else None
         self.positions = table(config.max_positions) if config.positions == "learned" else None

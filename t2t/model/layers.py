@@ -58,7 +58,9 @@ def normalize(
     x: Float[Array, "batch length d_model"], scale: nnx.Param, epsilon: float, center: bool
 ) -> Float[Array, "batch length d_model"]:
     """Return scale * (x - mean) / sqrt(variance + epsilon) in fp32. Unless `center`, mean = 0."""
-    if isinstance(scale, DecodingScale):  # `checked_kernels` compares this with the code below.
+    if isinstance(scale, DecodingScale):
+        # Decoding's fast path. It is used only if `checked_kernels` finds it equal to the code
+        # below.
         return scale.kernel(x, epsilon, center) * scale[None, None]
     centered = x - x.mean(-1, keepdims=True, dtype=jnp.float32) if center else x.astype(jnp.float32)
     variance = jnp.square(centered).mean(-1, keepdims=True)

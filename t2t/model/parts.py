@@ -92,6 +92,7 @@ def parts_with_task_layers(model_spec: ModelSpec) -> Parts:
         parts = replace(parts, input_layer=partial(layer, config, source.media))
     if target.labels:
         parts = replace(parts, output_layer=partial(ClassHead, config.d_model, len(target.labels)))
-    if config.next_word and target.constraint:  # The config allows it only with a parser's grammar.
+    if config.next_word and target.constraint:
+        # With `next_word`, the config ensures that the constraint is a parser's grammar.
         parts = replace(parts, decoder_hint=NextWord(cast(Any, target.constraint)))
     return parts

@@ -197,7 +197,7 @@ def dequantize_weights(parameters: Parameters) -> Parameters:
 
 
 def quantized_shapes(plain: dict[str, Any]) -> dict[str, Any]:
-    """Return placeholders with the shapes that `quantize_weights` would return for `plain`."""
+    """Return the unquantized tensors `plain`, plus a placeholder for each matrix's int8 scales."""
     axes = _input_axes(plain)
     return plain | {name + SCALES: np.empty(plain[name].shape[1 - axes[name]]) for name in axes}
 

@@ -46,7 +46,9 @@ class CpuKernels(Kernels):
     def attention(self, needed: Array | None = None) -> Callable[..., Array] | None:
         if ATTENTION in self.plain_parts:
             return None
-        if not self.has_avx2:  # The JAX fallback is faster only for a decoding step's few queries.
+        if not self.has_avx2:
+            # Without the C++, `attend` beats plain attention only in a decoding step, which is the
+            # caller that passes `needed`.
             return None if needed is None else self.attend
         return partial(self.attend, needed=needed)
 
@@ -76,8 +78,8 @@ class CpuKernels(Kernels):
             needed = jnp.ones(len(x), bool) if needed is None else needed
             return self._call(kernel, shape, *jax.tree.leaves([x, weight, needed, scales, outputs]))
         if scales is None and outputs is None and len(x) <= _FEW_ROWS:
-            # XLA repacks the right operand, so that should be the small one. Without the barriers,
-            # XLA would fold the transposes back into the product.
+            # XLA copies a product's right operand into a new layout, so put the small `x` on the
+            # right. Without the barriers, XLA would fold the transposes back into the product.
             return optimization_barrier(dot(weight, optimization_barrier(x.T), 0, jnp.float32)).T
         return super().product(x, weight, scales, needed, outputs)
 
@@ -110,7 +112,7 @@ class CpuKernels(Kernels):
     ) -> Float[Array, "batch heads queries d_v"]:
         """Equation 1, for a decoding step's few queries or for an encoder's self-attention."""
         (batch, heads, count, d_k), (*_, slots, d_v) = queries.shape, values.shape
-        if needed is not None:  # The C++ reads only the keys that the mask allows.
+        if needed is not None:  # Mask out unneeded queries, as the C++ skips whatever is masked.
             mask &= needed[:, :, None]
         bias = jnp.zeros((batch, heads, 1, slots)) if bias is None else bias.astype(jnp.float32)
         if (group := heads // keys.shape[1]) > 1:

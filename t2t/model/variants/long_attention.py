@@ -20,7 +20,7 @@ from t2t.model.layers import dropout
 
 _SMALLEST_LOCAL_BLOCK = 16
 _LINEAR_BLOCK = 64
-_Cells = tuple[Array, Array]  # The position and the segment id of each of some tokens in a row.
+_Cells = tuple[Array, Array]  # Two arrays: the positions and the segment ids of some tokens.
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Window:
     def __call__(self, queries: Side, keys: Side, causal: bool) -> AttentionFn:
         cells = jnp.asarray(queries.positions), jnp.asarray(queries.segments)
         offsets = self.offsets(causal)
-        # In a short row, blocks would save nothing.
+        # If the blocks in reach would cover the whole row anyway, use plain masked attention.
         if len(offsets) * self.block + self.global_tokens >= cells[0].shape[1]:
             return partial(scaled_dot_product_attention, mask=self.mask(cells, cells, causal))
         return _BlockwiseWindow(self, cells, offsets, causal).attend
@@ -66,7 +66,8 @@ class Window:
         for size in reversed(self.grid):
             stride *= size
             distances = np.add.outer(stride * reach, distances).ravel()
-        # If a sequence begins inside a block, its global tokens must be in a neighboring block.
+        # A packed sequence may begin partway through a block, and its global tokens may spill into
+        # the next one. So the neighboring blocks must reach that far too.
         distances = np.append(distances, np.arange(1 - self.global_tokens, self.global_tokens))
         block_distances = np.union1d(distances // self.block, -(-distances // self.block))
         return [offset for offset in block_distances.tolist() if offset <= 0 or not causal]

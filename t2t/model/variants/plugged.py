@@ -44,7 +44,7 @@ class PluggedAttention:
             options |= {
                 n: x for n, x in extras.items() if n in inspect.signature(function).parameters
             }
-            # Padding may have no key to attend to, and a mask of -inf would then give NaN.
+            # Unmask all keys for a padding query that has none, as a softmax of only -inf is NaN.
             mask = jnp.broadcast_to(mask, (batch, length, keys.shape[2]))
             mask |= ~mask.any(axis=-1, keepdims=True)
             keys, values = repeat_kv(keys, heads), repeat_kv(values, heads)
@@ -74,7 +74,7 @@ def with_plugin(parts: Parts, plugin: Plugin) -> Parts:
 
 
 def check_shape(plugin: Plugin, part: str, result: object, shape: tuple[int, ...]) -> None:
-    """Refuse a plug-in whose `part` returned anything but an array of `shape`."""
+    """Raise an error unless `result`, from the plug-in's function or layer `part`, has `shape`."""
     if (actual := getattr(result, "shape", None)) != shape:
         what = type(result).__name__ if actual is None else f"an array of shape {list(actual)}"
         raise plugin.fault(
