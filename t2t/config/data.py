@@ -321,7 +321,7 @@ def full_name(corpus: str, languages: Iterable[str]) -> str:
         return corpus
     splits = {short: split for split, short in _WMT14_SHORT_NAMES.items()}
     if corpus not in splits:
-        raise UserError(f"{corpus} is no part of WMT14. These are: {', '.join(splits)}.")
+        raise UserError(f"{corpus} is not a split of WMT14. Its splits are: {', '.join(splits)}.")
     if set(languages) not in ({"en", "de"}, {"en", "fr"}):
         raise UserError(
             f"{corpus} has en with de or fr, but data.source_lang and data.target_lang are "

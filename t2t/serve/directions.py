@@ -148,7 +148,7 @@ def _with_glossary(directions: list[Direction], path: Path) -> list[Direction]:
     if not terms:
         raise errors[0] if errors else UserError("A glossary needs a model that translates.")
     for cause in errors:
-        notice(f"A direction is served without the glossary: {cause}")
+        notice(f"One pair of languages is served without the glossary: {cause}")
     translated = [tuple(pairs) for pairs in terms.values() if any(a != b for a, b in pairs)]
     if len(set(translated)) < len(translated):
         raise UserError(f"{path} does not say what its languages are. Name them in a header row.")

@@ -149,7 +149,7 @@ def _find_start(run: Run | None, fork: Fork | None) -> tuple[Kind, int]:
         if not steps or fork.step not in (None, *steps):
             raise UserError(
                 f"{fork} is no checkpoint with the optimizer's state. "
-                f"These are: {', '.join(map(str, steps)) or 'none'}."
+                f"The steps that can be forked are: {', '.join(map(str, steps)) or 'none'}."
             )
         return "forked", fork.step or steps[-1]
     if not run.has_begun:

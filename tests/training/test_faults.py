@@ -285,7 +285,7 @@ def test_a_fork_that_lost_its_checkpoints_does_not_start_from_random_weights(run
         ("--fork runs/tyo --run new", "runs/tyo is not a run folder"),
         (
             "--fork runs/toy:200 --run new",
-            "no checkpoint with the optimizer's state. These are: 50, 250, 300",
+            "with the optimizer's state. The steps that can be forked are: 50, 250, 300",
         ),
         ("--fork runs/toy --run new", "would start after step 300"),
         ("--fork runs/toy:50 --run new model.heads=4", "model.heads was 2 and is now 4"),

@@ -163,7 +163,9 @@ def format_of(name: str, asked: str | None = None) -> Format:
     """Return the format `asked` for, or else the one for `name`'s extension, or else "text"."""
     if asked is not None:
         if asked not in get_args(Format):
-            raise UserError(f"{asked!r} is no format. These are: {', '.join(get_args(Format))}.")
+            raise UserError(
+                f"{asked!r} is no format. Choose one of: {', '.join(get_args(Format))}."
+            )
         return asked  # type: ignore[return-value]
     ending = PurePath(name).suffix.lower()
     if advice := _UNSUPPORTED.get(ending):

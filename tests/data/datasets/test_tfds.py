@@ -332,7 +332,7 @@ def test_if_the_hub_fails_too_both_causes_and_the_archives_are_named(
 @pytest.mark.parametrize(
     ("override", "cause"),
     [
-        ("data.test=wmt14:test", "These are: wmt14:train, wmt14:newstest2013, wmt14:newstest2014"),
+        ("data.test=wmt14:test", "splits are: wmt14:train, wmt14:newstest2013, wmt14:newstest2014"),
         ("data.target_lang=cs", "has en with de or fr"),
         ("data.test=tfds:wmt14_translate/en-de:test", "has cs-en, de-en, fr-en"),
         ("data.test=tfds:wmt14_translate/de-en:dev", "has no split dev"),
