@@ -14,7 +14,6 @@ from typing import Any, NamedTuple, get_args
 import regex
 from sacrebleu.metrics import BLEU, CHRF, TER
 from sacrebleu.significance import PairedTest
-from sacremoses import MosesPunctNormalizer, MosesTokenizer
 
 from t2t.config import BleuTokenizer
 from t2t.data.text import validate_sentences
@@ -249,6 +248,8 @@ def tokenize_like_paper(lines: Iterable[str], language: str, punctuation: bool =
 
     sacremoses only approximates the Perl scripts of Moses that the paper used.
     """
+    from sacremoses import MosesPunctNormalizer, MosesTokenizer  # Slow to import.
+
     normalizer, tokenizer = MosesPunctNormalizer(language), MosesTokenizer(language)
     tokenized = []
     for line in lines:

@@ -91,13 +91,16 @@ class Buckets:
         beam = search.beam
         if search.has_phrases:  # Few sentences need the constrained search, so compile few shapes.
             return cls(beam, 32, 12_288, steps_per_call=4, shortest=64)
-        if sum(tensor.size for tensor in weights.values()) < _LARGE_MODEL:
+        # With the C++ kernels padding costs little, so few shapes are enough. But all hosts must
+        # compile the same shapes, and some hosts may lack the kernels.
+        padding_is_cheap = search.kernels.has_avx2 and not search.mesh.is_multi_process
+        if not _is_large(weights):
+            if padding_is_cheap:
+                return cls(beam, 128, 16_384, 4, shortest=64, skips_unused_cache=True)
             return cls(beam, 128, 12_288, steps_per_call=4)
         if sentences == 1:  # Padded to 64 tokens, most single sentences share one compilation.
             return cls(beam, 128, 12_288, steps_per_call=2, shortest=64)
-        # With the C++ kernels padding costs little, so few shapes are enough. But all hosts must
-        # compile the same shapes, and some hosts may lack the kernels.
-        if search.kernels.has_avx2 and not search.mesh.is_multi_process:
+        if padding_is_cheap:
             return cls(beam, 64, 16_384, steps_per_call=3, shortest=64, skips_unused_cache=True)
         # XLA repacks a weight matrix for each product, and only a large batch repays that cost.
         return cls(beam, 128, 16_384, steps_per_call=3, half_step_buckets=True)
@@ -161,11 +164,12 @@ class ServingBuckets:
         larger = (size for size in (4, 16, 64) if size * search.beam <= offline.most_hypotheses)
         if Backend.of(search.mesh).platform != "cpu":
             encoder_batch_size, steps = 8, offline.steps_per_call
-        elif offline.half_step_buckets or offline.skips_unused_cache:
+        elif _is_large(weights):
             encoder_batch_size, steps = 1, offline.steps_per_call
         else:  # For a small model, a call costs as much as a few steps, so run more steps per call.
             encoder_batch_size, steps = 8 if search.kernels.has_avx2 else 2, 6
-        lengths = (64, 128, 256) if offline.skips_unused_cache else (32, 64, 128)
+        pads_more = offline.skips_unused_cache and _is_large(weights)
+        lengths = (64, 128, 256) if pads_more else (32, 64, 128)
         covering = _buckets_covering(lengths, longest), _buckets_covering(lengths, widest)
         usual = cls((1, *larger), *covering, encoder_batch_size, steps)
         rare = cls((1,), (longest,), (widest,), 1, steps)
@@ -184,6 +188,10 @@ def forced_width(tokens: int) -> int:
 
 def round_up_to_bucket(buckets: tuple[int, ...], least: int) -> int:
     return next(bucket for bucket in buckets if bucket >= least)
+
+
+def _is_large(weights: Parameters) -> bool:
+    return sum(tensor.size for tensor in weights.values()) >= _LARGE_MODEL
 
 
 def _buckets_covering(buckets: tuple[int, ...], tokens: int) -> tuple[int, ...]:

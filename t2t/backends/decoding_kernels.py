@@ -14,6 +14,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from t2t.backends import Backend
+from t2t.backends.checking import fast_paths_allowed
+from t2t.backends.cpu import build
 
 # The parts of the model for which decoding has a fast path, as messages name them.
 ATTENTION, NORM, PRODUCTS = "attention (equation 1)", "the norm", "transposed and int8 weights"
@@ -38,6 +40,12 @@ class Kernels:
         from t2t.backends.cpu.kernels import cpu_kernels  # That module imports this one.
 
         return cpu_kernels(mesh) if Backend.of(mesh).platform == "cpu" else Kernels()
+
+    @staticmethod
+    def prepare(mesh: Mesh) -> None:
+        """Start, in the background, any compiling that `Kernels.of(mesh)` will need."""
+        if Backend.of(mesh).platform == "cpu" and fast_paths_allowed():
+            build.build_in_background()
 
     def fast_paths(self) -> list[str]:
         """List the optimized replacements for model code that decoding uses with these kernels."""

@@ -21,6 +21,7 @@ import jax
 
 # JAX has no public name for its key-value store.
 from jax._src.distributed import global_state as _state
+from jax.experimental import multihost_utils
 
 from t2t.errors import Stopped, UserError
 from t2t.runtime import machine
@@ -69,6 +70,17 @@ def barrier() -> None:
 def broadcast(compute: Callable[[], T]) -> T:
     """Call `compute` on the leader only, and return its result on every host."""
     return next(filter(None, all_gather([compute()] if is_leader() else [])))[0]
+
+
+def broadcast_arrays(arrays: dict[str, Any]) -> dict[str, Any]:
+    """Return the leader's NumPy `arrays` on every host. All hosts must pass the same shapes.
+
+    They travel through the devices, because the key-value store does not suit large values.
+    """
+    if count() == 1 or not arrays:
+        return arrays
+    barrier()  # A collective would time out while it waits for a slow host.
+    return multihost_utils.broadcast_one_to_all(arrays)
 
 
 def assert_equal(facts: Mapping[str, object], remedy: str) -> None:

@@ -51,10 +51,9 @@ def load(
         plugin=plugins,
         checkpoint=checkpoint,
     )
-    if process.is_a_command():
-        # Keep freed memory for reuse only from now on. Loading frees a temporary copy of the
-        # weights, and that memory should go back to the OS.
-        process.keep_freed_memory()
+    # Keep freed memory for reuse only from now on. Loading frees a temporary copy of the weights,
+    # and that memory should go back to the OS.
+    process.keep_freed_memory()
     return predictor
 
 

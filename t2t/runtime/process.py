@@ -9,6 +9,7 @@ import contextlib
 import ctypes
 import gc
 import os
+import sys
 import time
 from collections.abc import Iterator
 
@@ -47,7 +48,12 @@ def without_garbage_collection() -> Iterator[None]:
 
 
 def keep_freed_memory() -> None:
-    """Tune glibc's malloc to keep freed memory, so that each decoding step can reuse it."""
+    """Tune glibc's malloc to keep freed memory, so that each step of a model can reuse it.
+
+    This does nothing outside the `t2t` command.
+    """
+    if not _is_a_command:
+        return
     with contextlib.suppress(AttributeError, OSError):  # The C library is not glibc.
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
@@ -68,6 +74,19 @@ def environment(**variables: str) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+@contextlib.contextmanager
+def without_module(name: str) -> Iterator[None]:
+    """Make the module `name` look uninstalled inside the block, but only in the `t2t` command."""
+    hides = _is_a_command and name not in sys.modules
+    if hides:
+        sys.modules[name] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        if hides:
+            del sys.modules[name]
 
 
 def environment_defaults(**variables: str) -> contextlib.AbstractContextManager[None]:

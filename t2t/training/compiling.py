@@ -17,6 +17,7 @@ from t2t.errors import UserError
 from t2t.model import attention
 from t2t.runtime.console import notice, progress
 from t2t.runtime.machine import cores, free_memory
+from t2t.runtime.process import keep_freed_memory
 from t2t.sizing import costs as estimates
 from t2t.tasks.registry import spec_of
 from t2t.training.step import FrozenParams
@@ -99,6 +100,7 @@ class StepCompiler:
         layouts first. `frozen` must be on the devices already.
         """
         config, mesh = self._setup.config, self._setup.mesh
+        keep_freed_memory()
         while True:
             layouts = layouts_of(batches, numbers)
             programs, memory = self._compile_with_fallbacks(layouts), devices.memory(mesh)

@@ -9,6 +9,7 @@ import functools
 import os
 import shlex
 import subprocess
+import threading
 from pathlib import Path
 
 import jax
@@ -22,20 +23,23 @@ from t2t.runtime.files import fingerprint, sha256, write_bytes
 
 _SOURCE = Path(__file__).with_name("avx2.cc")
 _OPTIONS = "-std=c++17", "-O3", "-fno-strict-aliasing", "-mavx2", "-mfma", "-shared", "-fPIC", "-w"
+_AVX2_FEATURES = frozenset({"avx2", "fma"})
 _AVX512_FEATURES = frozenset({"avx512bw", "avx512_vnni"})
+_BUILD_ERRORS = OSError, UserError, subprocess.CalledProcessError
 _MAX_ERROR_LENGTH = 1000  # The most characters of the compiler's error output to show.
 _KERNELS: tuple[str, ...] = "float_product", "int8_product", "log_sum_exp_of_rows", "normalize"
 _KERNELS += "attend", "attend_densely", "choose_tokens", "float_product_at", "int8_product_at"
+_building = threading.Lock()
 
 
 @functools.cache
 def is_available() -> bool:
     """Whether the C++ kernels can be called. The first call loads them and registers them."""
-    if not {"avx2", "fma"} <= machine.cpu_features():
+    if not machine.cpu_features() >= _AVX2_FEATURES:
         return False
     try:
         library = _load_library()
-    except (OSError, UserError, subprocess.CalledProcessError) as error:
+    except _BUILD_ERRORS as error:
         cause = str(error)
         if isinstance(error, subprocess.CalledProcessError):
             cause = "the compiler failed.\n" + error.stderr.strip()[:_MAX_ERROR_LENGTH]
@@ -44,6 +48,17 @@ def is_available() -> bool:
     for name in (f"t2t_{kernel}" for kernel in _KERNELS):
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), "cpu")
     return True
+
+
+def build_in_background() -> None:
+    """Start building the kernels, so that a later search finds them in the cache."""
+
+    def build() -> None:
+        with contextlib.suppress(*_BUILD_ERRORS):  # `is_available` will try again, and report it.
+            _load_library()
+
+    if machine.cpu_features() >= _AVX2_FEATURES:
+        threading.Thread(target=build, name="build-kernels").start()
 
 
 def avx512_extensions() -> list[str]:
@@ -65,7 +80,7 @@ def _load_library() -> ctypes.CDLL:
         return False
 
     if not is_intact():
-        with cache_lock(library):
+        with _building, cache_lock(library):
             if not is_intact():  # Another process may have built it while this one waited.
                 unfinished = library.with_suffix(".part")
                 files = "-I", jax.ffi.include_dir(), str(_SOURCE), "-o", str(unfinished)
