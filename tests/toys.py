@@ -34,6 +34,8 @@ train: {steps: 300, batch_tokens: 200, batching: packed, warmup_steps: 30, lr_sc
         checkpoint_every: 50, average_last: 3, valid_every: 150, log_every: 40, devices: 2}
 decode: {beam: 2, extra_length: 4}
 """
+MODERN_LAYERS = {"norm": "pre", "norm_kind": "rms", "positions": "rotary", "rotary_base": 100}
+MODERN_LAYERS |= {"gated": True, "activation": "swish", "bias": False, "output_bias": True}
 
 
 def model_config(**changes):

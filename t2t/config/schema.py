@@ -112,6 +112,9 @@ class Config(BaseConfig):
     """What the model learns: `translation`; `text`, which is any other text-to-text task and is
     scored by ROUGE; `classification`; `parsing`; or the text for a media file, which is scored by
     word error rate (`transcription`) or by BLEU (`captioning`)."""
+    export_to: Literal["transformers"] | None = None
+    """`transformers` trains a new model that can be exported to that library. The paper's choices
+    then override `model.positions`, `norm_kind`, `gated`, `bias` and `embeddings`."""
     media: MediaConfig = MediaConfig()  # Before `data`, whose validator needs it.
     data: DataConfig
     model: ModelConfig = ModelConfig()
@@ -177,6 +180,7 @@ class Config(BaseConfig):
             and not (self.media.has_windows and self.model.positions == "learned"),
             "data.directions": data.directions,
             "train.vectors": self.train.vectors and not is_text,
+            "train.corpus_embeddings": self.train.corpus_embeddings,
             "train.freeze_embeddings": self.train.freeze_embeddings and not is_text,
             "distill.method other than distributions": self.distill.translations,
         }

@@ -132,9 +132,12 @@ class ModelConfig(BaseConfig):
     """`layer` norm, or `rms` norm, which neither centres nor adds a bias."""
     norm_epsilon: PositiveFloat = 1e-6
     """Added to the variance in layer norm."""
-    positions: Literal["sinusoidal", "learned", "relative", "fairseq"] = "sinusoidal"
+    positions: Literal["sinusoidal", "learned", "relative", "rotary", "fairseq"] = "sinusoidal"
     """The positional encoding: `sinusoidal`; `learned`; `relative`, a learned attention bias for
-    each distance; or `fairseq`, that toolkit's form of the sinusoids, as in M2M-100 and NLLB."""
+    each distance; `rotary`, which rotates self-attention's queries and keys; or `fairseq`, that
+    toolkit's form of the sinusoids, as in M2M-100 and NLLB."""
+    rotary_base: Annotated[float, Field(gt=1)] = 10_000.0
+    """With `rotary` positions, the slowest rotation takes about this many tokens per radian."""
     separate_positions: bool = False
     """With `learned` positions, give the encoder and the decoder separate position tables."""
     embedding_norm: bool = False
@@ -190,6 +193,11 @@ class ModelConfig(BaseConfig):
             )
         if self.d_model % 2 and self.positions in ("sinusoidal", "fairseq"):
             raise ValueError(f"model.d_model ({self.d_model}) must be even, for the sinusoids")
+        if self.head_widths[0] % 2 and self.positions == "rotary":
+            raise ValueError(
+                f"A head's width ({self.head_widths[0]}) must be even, for rotary positions. "
+                "Change model.d_model, model.heads or model.d_k"
+            )
         if self.attention != "full" and self.positions == "relative":
             raise ValueError("model.positions=relative needs model.attention=full")
         if self.separate_positions and self.positions != "learned":
@@ -214,6 +222,12 @@ class TrainConfig(BaseConfig):
     """
     vectors: Name | None = None
     """A file or glob of word vectors in GloVe's text format, which initialize the embeddings."""
+    corpus_embeddings: bool = False
+    """Initialize the embeddings from the corpus's co-occurrence counts, and any `model.output_bias`
+    from its token counts. `init` and `vectors` take precedence."""
+    copying_attention: bool = False
+    """Initialize cross-attention so that it copies the vectors that it attends to. `init` takes
+    precedence."""
     freeze_embeddings: Annotated[bool, Role.STRUCTURE] = False
     """Do not train the source's embedding table, even where `model.embeddings` ties it to others.
     """
@@ -231,6 +245,8 @@ class TrainConfig(BaseConfig):
     """The steps over which the learning rate rises."""
     lr_scale: PositiveFloat = 1.0
     """Multiplies the learning rate, whose peak is `lr_scale / sqrt(d_model * warmup_steps)`."""
+    embedding_lr_scale: PositiveFloat = 1.0
+    """Multiplies the learning rate of the embedding tables alone, except for weight decay."""
     decay: Literal["inverse_sqrt", "linear"] = "inverse_sqrt"
     """The learning rate's decay after warm-up: `inverse_sqrt` is equation 3, and `linear` holds the
     peak rate and then falls to zero."""
@@ -250,6 +266,10 @@ class TrainConfig(BaseConfig):
     """Gradient clipping: a gradient whose global norm exceeds this value is scaled down to it."""
     label_smoothing: Rate = 0.1
     """Label smoothing: the probability that is spread over the wrong tokens."""
+    sampled_softmax: PositiveInt | None = None
+    """Train with a sampled softmax, over as many tokens as a micro-batch has, plus this many. That
+    is faster, and makes the logged training loss an estimate. `null` takes the whole vocabulary, as
+    do validation, a teacher's distributions, and a loss from a plug-in or an edit."""
     r_drop: NonNegativeFloat = 0.0
     """The weight of R-Drop. Above 0, each pair is run with two dropout masks, and the divergence of
     the two predictions is added to the loss. A step then takes twice as long."""

@@ -19,6 +19,7 @@ from t2t.decoding.search import UNNEEDED, Shortlisted, take_beams, with_token
 from t2t.model import Transformer, attention
 from t2t.model.attention import AttentionFn, KeyValues, attention_mask
 from t2t.model.matmul import with_needed_rows
+from t2t.model.variants.later_layers import RotaryPositions
 from t2t.model.variants.plugged import PluggedAttention
 
 
@@ -101,13 +102,20 @@ def step(
     else:
         attend = kernels.attention(needed) or attention.scaled_dot_product_attention
         attend_cross = attend
+
+    rotary = model.decoder.relative_positions
+    is_rotary = isinstance(rotary, RotaryPositions)
+
+    def update_cache(layer: int, new: KeyValues) -> KeyValues:
+        return cache.update(layer, rotary.rotate_keys(new, positions[:, :1]) if is_rotary else new)
+
     hidden = model.decoder(
         x,
-        (positions[:, :1], slot_positions),
+        (positions[:, :1], None if is_rotary else slot_positions),
         state.memories,
         attend_self=cache.self_attention(attend),
         attend_cross=partial(attend_cross, mask=state.memory_mask),
-        update_cache=cache.update,
+        update_cache=update_cache,
     )
 
     state = state._replace(position=state.position + 1, cache=cache)

@@ -25,7 +25,7 @@ def unsupported_settings(metadata: ModelMetadata) -> list[str]:
     reasons = family.unsupported_settings(
         model,
         d_v=model.head_widths[:1],
-        positions=("sinusoidal", "learned", "relative"),
+        positions=("sinusoidal", "learned", "relative", "rotary"),
         separate_positions=(False,),
         embedding_norm=(False,),
     )
@@ -42,14 +42,18 @@ def write(metadata: ModelMetadata, parameters: Parameters, folder: Path) -> None
     except ImportError as error:
         raise UserError(f"This format needs CTranslate2.\n{install_hint('export')}") from error
     model, tokenizer = metadata.model, metadata.task.tokenizer
-    spec = specs.TransformerSpec.from_config(
-        (model.encoder_layers, model.decoder_layers),
-        model.heads,
-        pre_norm=model.norm == "pre",
-        activation=getattr(specs.Activation, _ACTIVATIONS[model.activation]),
-        relative_attention_bias=model.positions == "relative",
-        ffn_glu=model.gated,
-        rms_norm=model.norm_kind == "rms",
+    layers: dict[str, Any] = {
+        "pre_norm": model.norm == "pre",
+        "activation": getattr(specs.Activation, _ACTIVATIONS[model.activation]),
+        "relative_attention_bias": model.positions == "relative",
+        "ffn_glu": model.gated,
+        "rms_norm": model.norm_kind == "rms",
+    }
+    if model.positions == "rotary":  # A `rotary_dim` of 0 rotates all of a head's features.
+        layers |= {"rotary_dim": 0, "rotary_interleave": False, "rotary_base": model.rotary_base}
+    spec = specs.TransformerSpec(
+        specs.TransformerEncoderSpec(model.encoder_layers, model.heads, **layers),
+        specs.TransformerDecoderSpec(model.decoder_layers, model.heads, **layers),
     )
     longest = metadata.task.max_length + metadata.decode.extra_length
     copier = _TensorCopier(model, parameters, max(_FEWEST_POSITIONS, longest))

@@ -40,6 +40,10 @@ _START = "<start>"
 
 def unsupported_settings(metadata: ModelMetadata) -> list[str]:
     reasons = _choose_family(metadata).unsupported_settings(metadata.model)
+    if metadata.model.positions == "rotary":
+        reasons.append(
+            "For a model that it can express, train with the setting export_to=transformers"
+        )
     if metadata.task.media and not isinstance(metadata.task.tokenizer.sides[1], ByteLevelTokenizer):
         reasons.append(f"it reads {metadata.task.corpus_format.name}, and is not a Whisper")
     return reasons

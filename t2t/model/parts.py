@@ -18,6 +18,7 @@ from t2t.model.variants.later_layers import (
     SMOOTH_ACTIVATIONS,
     RelativePositions,
     RMSNorm,
+    RotaryPositions,
     fairseq_sinusoids,
 )
 from t2t.model.variants.long_attention import Window, linear_attention
@@ -42,8 +43,8 @@ class Parts:
     """An attention to use in place of full self-attention in the encoder."""
     decoder_attention: AttentionFactory | None = None
     cross_attention: AttentionFactory | None = None
-    position_bias: Callable[..., nnx.Module] | None = None
-    """`f(config, causal, rngs)` makes the layer that biases a stack's self-attention scores."""
+    relative_positions: Callable[..., nnx.Module] | None = None
+    """`f(config, causal, rngs)` makes the layer that gives self-attention its positions."""
     embeddings: Callable[..., Embeddings] = Embeddings
     input_layer: Callable[..., nnx.Module] | None = None
     """`f(dtype, rngs)` makes a layer that reads the source in place of the embeddings."""
@@ -64,7 +65,9 @@ def parts_for(config: ModelConfig, source_grid: tuple[int, ...] = ()) -> Parts:
     if config.activation != "relu":
         parts = replace(parts, activation=SMOOTH_ACTIVATIONS[config.activation])
     if config.positions == "relative":
-        parts = replace(parts, position_bias=RelativePositions)
+        parts = replace(parts, relative_positions=RelativePositions)
+    if config.positions == "rotary":
+        parts = replace(parts, relative_positions=RotaryPositions)
     if config.positions == "fairseq":
         parts = replace(parts, embeddings=partial(Embeddings, encode_positions=fairseq_sinusoids))
     if config.attention == "linear":

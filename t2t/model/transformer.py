@@ -139,7 +139,8 @@ class Encoder(nnx.Module):
         self.layers = nnx.List([make_layer(config, parts, dtype, rngs) for _ in range(distinct)])
         self.repeats = config.encoder_layers // distinct  # 1, unless layers share weights.
         self.norm: Any = parts.norm(config) if config.norm == "pre" else None
-        self.position_bias: Any = parts.position_bias and parts.position_bias(config, False, rngs)
+        make_positions = parts.relative_positions
+        self.relative_positions: Any = make_positions and make_positions(config, False, rngs)
 
     @jax.named_scope("encoder")
     def __call__(
@@ -149,8 +150,8 @@ class Encoder(nnx.Module):
         attend: AttentionFn,
         rngs: nnx.Rngs | None,
     ) -> Float[Array, "batch length d_model"]:
-        if self.position_bias is not None:
-            attend = self.position_bias(attend, positions, positions)
+        if self.relative_positions is not None:
+            attend = self.relative_positions(attend, positions, positions)
         for layer in list(self.layers) * self.repeats:
             x = layer(x, attend, rngs=rngs)
         return x if self.norm is None else self.norm(x)
@@ -200,7 +201,8 @@ class Decoder(nnx.Module):
         self.layers = nnx.List([make_layer(config, parts, dtype, rngs) for _ in range(distinct)])
         self.repeats = config.decoder_layers // distinct  # 1, unless layers share weights.
         self.norm: Any = parts.norm(config) if config.norm == "pre" else None
-        self.position_bias: Any = parts.position_bias and parts.position_bias(config, True, rngs)
+        make_positions = parts.relative_positions
+        self.relative_positions: Any = make_positions and make_positions(config, True, rngs)
 
     def cross_attention_kv(self, memory: Float[Array, "batch source d_model"]) -> list[KeyValues]:
         """Project the encoder's output to each layer's keys and values for cross-attention."""
@@ -210,7 +212,7 @@ class Decoder(nnx.Module):
     def __call__(
         self,
         x: Float[Array, "batch length d_model"],
-        positions: tuple[Array, Array],
+        positions: tuple[Array, Array | None],
         memories: Sequence[KeyValues],
         attend_self: AttentionFn,
         attend_cross: AttentionFn,
@@ -222,8 +224,8 @@ class Decoder(nnx.Module):
         `positions` has the positions of self-attention's queries, and then those of its keys.
         `memories` comes from `cross_attention_kv`. A search passes its KV cache as `update_cache`.
         """
-        if self.position_bias is not None:
-            attend_self = self.position_bias(attend_self, *positions)
+        if self.relative_positions is not None:
+            attend_self = self.relative_positions(attend_self, *positions)
         layers = list(self.layers) * self.repeats
         for number, (layer, memory) in enumerate(zip(layers, memories, strict=True)):
             update = partial(update_cache, number)

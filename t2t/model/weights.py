@@ -35,7 +35,7 @@ _TRIAL_VOCAB_SIZE = 37
 _STORED_WORDS = {
     "source_norm": "source.norm",
     "target_norm": "target.norm",
-    "position_bias": "positions",
+    "relative_positions": "positions",
     "layers": None,
     "self_attention_residual": "self_attention",
     "cross_attention_residual": "cross_attention",

@@ -4,6 +4,7 @@ Only matrix products on real tokens count as FLOPs. Padding and recomputation do
 """
 
 import bisect
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,6 +97,20 @@ def flops_per_token(model_spec: ModelSpec, source: np.ndarray, target: np.ndarra
         for count, per_pair in zip(training_passes(model_spec), products, strict=True)
     )
     return float(2 * total / target.sum())
+
+
+def flops_of_training(
+    model_spec: ModelSpec, config: Config, micro_batch: int, source: np.ndarray, target: np.ndarray
+) -> float:
+    """Return `flops_per_token` with the config's R-Drop and sampled softmax taken into account.
+
+    `micro_batch` is the number of tokens that a device takes at once.
+    """
+    train = config.train
+    if train.sampled_softmax and not config.distill.distributions:
+        candidates = min(model_spec.vocab_size, micro_batch + train.sampled_softmax)
+        model_spec = replace(model_spec, vocab_size=candidates)
+    return flops_per_token(model_spec, source, target) * (2 if train.r_drop else 1)
 
 
 def query_key_cost(model: ModelConfig) -> int:

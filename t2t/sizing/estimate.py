@@ -59,8 +59,8 @@ class Scenario:
     def flops_per_token(self) -> float:
         """The training FLOPs of one sentence pair, divided by its number of source tokens."""
         source, target = self.lengths
-        each = costs.flops_per_token(self.model_spec, np.array([source]), np.array([target]))
-        return each * target / source * (2 if self.config.train.r_drop else 1)
+        sizes = self.micro_batch_tokens, np.array([source]), np.array([target])
+        return costs.flops_of_training(self.model_spec, self.config, *sizes) * target / source
 
     @property
     def tokens(self) -> int:

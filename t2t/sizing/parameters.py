@@ -151,6 +151,7 @@ def parts_of(model_spec: ModelSpec, letter: Letter = _as_number) -> dict[str, Mo
     positions = {
         "sinusoidal": ModelPart(0, 0, "sinusoids are not learned"),
         "fairseq": ModelPart(0, 0, "sinusoids are not learned"),
+        "rotary": ModelPart(0, 0, "rotations are not learned"),
         "learned": ModelPart(1 + model.separate_positions, P * D, "a vector for each position"),
         "relative": ModelPart(2, P, "in each stack, a number for each head and class of distance"),
     }

@@ -208,6 +208,12 @@ class _Chooser:
             shape |= rules.sizes_for_d_model(d_model)
         settings["model"] = shape | settings["model"]
         train, model = settings["train"], validate(Config, settings, _WHERE).model
+        is_new = not corpus.starting_weights
+        is_modern = is_new and not settings.get("export_to")
+        if is_modern:
+            layers = rules.modern_layers(model, settings["data"]["max_length"])
+            settings["model"] |= layers | self.fixed["model"]
+            model = validate(Config, settings, _WHERE).model
 
         affordable = flops / corpus.flops_per_token(model)
         tokens = rules.training_tokens(corpus, affordable)
@@ -221,6 +227,10 @@ class _Chooser:
         optimizer = train.setdefault("optimizer", rules.optimizer(corpus))
         train.setdefault("lr_scale", rules.lr_scale(corpus, optimizer, model.d_model, warmup))
         train.setdefault("weight_decay", rules.WEIGHT_DECAY[optimizer])
+        if is_new:
+            train |= rules.for_new_model(corpus, model, optimizer) | train
+        if is_modern:
+            settings["model"].setdefault("embeddings", rules.embeddings(corpus, steps * batch))
         validations = rules.validation_count(corpus, tokens)
         train.setdefault("checkpoint_every", math.ceil(steps / validations))
         validations = math.ceil(steps / (train.get("valid_every") or train["checkpoint_every"]))

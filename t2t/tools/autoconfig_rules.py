@@ -28,6 +28,8 @@ WEIGHT_DECAY = {"adam": 0.05, "muon": 0.1}
 ALPHA = 1.0
 # For each optimizer, (rate, power): the peak learning rate is rate * (128 / d_model) ** power.
 _PEAK_RATES = {"adam": (0.00325, 0.85), "muon": (0.01, 1.0)}
+_LONGEST_SHORT_INPUT, _ROTARY_BASE_FOR_SHORT_INPUTS = 128, 100
+_MOST_EPOCHS_UNTIED = 3
 _FEWEST_STEPS, _SMALLEST_BATCH = 300, 200
 _DECODING_COST = 6  # Translating one token costs as much as training on this many tokens.
 _VALIDATION_SHARE, _MOST_VALIDATION_SHARE = 0.08, 0.15  # Target and maximum share of the budget.
@@ -96,6 +98,7 @@ class CorpusStats:
         return useful_tokens(self.pairs, self.pair_tokens, bool(self.starting_weights))
 
     def flops_per_token(self, model: ModelConfig) -> float:
+        """Return the FLOPs of training on one target token, with the whole vocabulary's logits."""
         return flops_per_token(
             ModelSpec(model, self.vocab_size), self.source_lengths, self.target_lengths
         )
@@ -164,6 +167,39 @@ def sizes_for_d_model(d_model: int) -> dict[str, int]:
     """
     like = [_SHAPES[0], *(each for each in _SHAPES if each.d_model <= d_model)][-1]
     return {"d_ff": d_model * like.d_ff // like.d_model, "heads": math.gcd(like.heads, d_model)}
+
+
+def modern_layers(model: ModelConfig, max_length: int) -> dict[str, Any]:
+    """Return the `model` settings that give `model` rotary positions, RMS norm and SwiGLU."""
+    keys: dict[str, Any] = {"norm_kind": "rms", "bias": False, "output_bias": True}
+    if model.head_widths[0] % 2 == 0:
+        keys["positions"] = "rotary"
+        if max_length <= _LONGEST_SHORT_INPUT:
+            keys["rotary_base"] = _ROTARY_BASE_FOR_SHORT_INPUTS
+    if model.gated or "gated" not in model.model_fields_set:
+        # A gate adds a third matrix, so two thirds of the units have as many weights.
+        multiple = max(1, model.d_model // 8)
+        d_ff = multiple * math.ceil(2 * model.d_ff / 3 / multiple)
+        keys |= {"gated": True, "activation": "swish", "d_ff": d_ff}
+    return keys
+
+
+def embeddings(corpus: CorpusStats, tokens: float) -> str:
+    """Give a short run an output layer of its own, which learns sooner and overfits sooner."""
+    return "inputs" if tokens < _MOST_EPOCHS_UNTIED * corpus.epoch_tokens else "shared"
+
+
+def for_new_model(corpus: CorpusStats, model: ModelConfig, optimizer: str) -> dict[str, Any]:
+    """Return the `train` settings that let a model learn sooner if it has no starting weights."""
+    keys: dict[str, Any] = {"corpus_embeddings": True, "copying_attention": True}
+    output_layer_share = 6 * corpus.vocab_size * model.d_model / corpus.flops_per_token(model)
+    if output_layer_share > 1 / 3:
+        keys["sampled_softmax"] = corpus.vocab_size // 8
+    if optimizer == "muon":
+        # Muon's rate is too high for a narrow model's embeddings. It rises as 1 / d_model, but the
+        # size of their entries rises only as the square root of that.
+        keys["embedding_lr_scale"] = round(min(1, math.sqrt(model.d_model / 512)), 2)
+    return keys
 
 
 def dropout(corpus: CorpusStats, tokens: float) -> float:

@@ -21,9 +21,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.summary import scalar
 
 from t2t.backends import devices, multihost, sharding, watchdog
 from t2t.config import TrainConfig
@@ -42,10 +39,16 @@ from t2t.runs.training_log import (
 from t2t.runtime.cloud import appendable
 from t2t.runtime.console import duration, notice, notice_once, warn
 from t2t.runtime.files import is_cloud, write_bytes
-from t2t.sizing.costs import flops_per_token
+from t2t.runtime.process import without_module
+from t2t.sizing.costs import flops_of_training
 from t2t.training.loop import Step
 from t2t.training.step import TrainState
 from t2t.training.trainer import MOST_QUEUED, Trainer
+
+with without_module("torch"):  # tensorboardX would import it, which takes over a second.
+    from tensorboardX.event_file_writer import EventsWriter
+    from tensorboardX.proto.event_pb2 import Event, SessionLog
+    from tensorboardX.summary import scalar
 
 Callback = Callable[[int, dict[str, float]], object]
 """A user's function, which is called with the step and the metrics of each logged line."""
@@ -235,7 +238,7 @@ def _flops_per_token(trainer: Trainer) -> float:
         side.offsets[1::stride] - side.offsets[:-1:stride]
         for side in (batches.source, batches.target)
     )
-    return flops_per_token(setup.model_spec, *lengths) * (2 if setup.config.train.r_drop else 1)
+    return flops_of_training(setup.model_spec, setup.config, batches.most_tokens, *lengths)
 
 
 def _tabulate(learning_rate: optax.Schedule) -> Callable[[int], float]:

@@ -28,6 +28,7 @@ from t2t.model.embeddings import Embeddings
 from t2t.training import loss as paper
 from t2t.training.loss import LossSums, OutputLoss, decoder_output, labels_of, logits_of
 from t2t.training.step import Objective
+from t2t.training.variants.sampled_softmax import with_sampled_softmax
 
 TokenLoss = Callable[[Array, Array, float], tuple[Array, Array]]
 """A function like `cross_entropy`."""
@@ -49,9 +50,10 @@ def choose_objective(config: Config, plugin: Plugin | None, has_teacher: bool) -
         objective = partial(distillation, weight=config.distill.weight)
     elif train.r_drop:
         objective = partial(r_drop, weight=train.r_drop)
-    objective = partial(
-        objective, smoothing=train.label_smoothing, output_loss=choose_output_loss(plugin)
-    )
+    output_loss = choose_output_loss(plugin)
+    objective = partial(objective, smoothing=train.label_smoothing, output_loss=output_loss)
+    if train.sampled_softmax and output_loss is chunked_loss and not has_teacher:
+        objective = with_sampled_softmax(objective, output_loss, train.sampled_softmax)
     return rematerialized(objective) if train.rematerialise else objective
 
 

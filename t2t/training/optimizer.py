@@ -7,7 +7,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
 from t2t.config import TrainConfig
-from t2t.training.variants.optimizers import scale_by_muon
+from t2t.training.variants.optimizers import scale_by_muon, scale_embedding_updates
 
 
 def schedule(train: TrainConfig, d_model: int) -> optax.Schedule:
@@ -38,9 +38,10 @@ def make_optimizer(
     recognizes the matrices as the stacks with more than two axes.
     """
     adam = optax.scale_by_adam(train.beta1, train.beta2, train.epsilon)
+    direction = scale_by_muon(adam, train.beta1, mesh, dtype) if train.optimizer == "muon" else adam
     return optax.chain(
         optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity(),
-        scale_by_muon(adam, train.beta1, mesh, dtype) if train.optimizer == "muon" else adam,
+        scale_embedding_updates(direction, train.embedding_lr_scale),
         optax.add_decayed_weights(
             train.weight_decay,
             mask=lambda stacks: {key: stack.ndim > 2 for key, stack in stacks.items()},

@@ -19,6 +19,7 @@ from t2t.training.plan import RunPlan
 from t2t.training.step import TrainState
 from t2t.training.trainer import TrainSetup, first_weights
 from t2t.training.training_data import TrainingData
+from t2t.training.variants.corpus_start import improved_weights
 from t2t.training.variants.fine_tuning import pretrained_weights
 
 
@@ -64,6 +65,8 @@ def restore(
     if step == 0:
         pretrained = pretrained_weights(config, setup.model_spec, corpus)
         weights = first_weights(setup.model_spec, config.train.seed, pretrained)
+        # Linear algebra may round differently on each host, so all take the first host's result.
+        weights |= multihost.broadcast_arrays(improved_weights(config, weights, corpus))
         state, (_, frozen) = setup.first_state(weights), setup.split_frozen(weights)
 
     if multihost.is_leader():

@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from t2t.backends import devices, multihost
+from t2t.backends.decoding_kernels import Kernels
 from t2t.config import Config
 from t2t.config.plugin import PluginLike
 from t2t.data.batches import layout_of
@@ -63,6 +64,8 @@ def train(
             check_disk_space(config, run)
 
         # 2. Data. Read and clean the corpus, load any teacher, and learn or load the vocabulary.
+        if config.data.valid or config.data.test:  # An idle core builds the search's kernels.
+            Kernels.prepare(mesh)
         data = read_training_data(run_plan)
 
         # 3. Model, objective and optimizer. Together they define the train step of `step.py`.
@@ -91,6 +94,8 @@ def train(
         contexts.enter_context(muted(not multihost.is_leader()))
         if multihost.is_leader():
             contexts.enter_context(run.locked())
+        if run_plan.step == 0:  # The step compiles while the first weights are made.
+            compiler.start(compiling.layouts_of(batches, range(config.train.steps)))
         start, state = resume.restore(run, run_plan, setup, data, corpus, batches)
         teacher_weights = data.teacher.weights if data.teacher else {}
         frozen = setup.place_frozen(FrozenParams(run.frozen_weights(), teacher_weights))
@@ -103,7 +108,7 @@ def train(
                 "the batch size, because gradients are accumulated."
             )
             with devices.explaining_memory(remedy):
-                # 6. Compile the step for each batch shape that step 4 did not, and validation
+                # 6. Compile the step for each batch shape that is still missing, and validation
                 # beside it. If the step does not fit in memory, its micro-batches are halved.
                 numbers, validation = range(start, config.train.steps), None
                 if valid_sets and numbers:

@@ -30,6 +30,7 @@ from t2t.training.input_pipeline import make_data_loader
 from t2t.training.plan import RunPlan, plan
 from t2t.training.trainer import first_weights
 from t2t.training.variants import fine_tuning
+from t2t.training.variants.corpus_start import improved_weights
 from t2t.training.variants.teacher import Teacher
 
 _WHOLE_BATCH = 2**31 - 1  # So many tokens in a micro-batch that each batch has only one.
@@ -172,11 +173,12 @@ class Batches:
         return self.sets[keys[0]]
 
     def initial_model(self) -> Predictor:
-        """Return the model that `t2t.train` would start from: `train.init`, or a random model."""
+        """Return the model that `t2t.train` would start from: `train.init`, or a new model."""
         config = self.config
         model_spec = replace(spec_of(config, self.tokenizer), plugin=self._plugin)
         pretrained = fine_tuning.pretrained_weights(config, model_spec, self._data)
         weights = first_weights(model_spec, config.train.seed, pretrained)
+        weights |= improved_weights(config, weights, self._data)
         metadata = ModelMetadata.of(config, self.tokenizer, self._plugin)
         return Predictor(metadata, weights, [], devices.local_mesh(), config.train.precision)
 

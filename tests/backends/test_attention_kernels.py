@@ -36,13 +36,20 @@ MODEL = toys.model_config(encoder_layers=1, decoder_layers=1, heads=2)
 
 
 @pytest.mark.parametrize(
-    ("platform", "width"), [("cpu", 13), ("gpu", 13), ("gpu", 63), ("tpu", 128)]
+    ("platform", "width", "positions"),
+    [
+        ("cpu", 13, "sinusoidal"),
+        ("cpu", 13, "rotary"),
+        ("gpu", 13, "rotary"),
+        ("gpu", 63, "sinusoidal"),
+        ("tpu", 128, "sinusoidal"),
+    ],
 )
-def test_fused_and_plain_give_the_same_loss_and_gradients(platform, width):
+def test_fused_and_plain_give_the_same_loss_and_gradients(platform, width, positions):
     rows = np.array([0, 0, 1, 1])  # The first source has no padding, and the last row nothing else.
     lengths = [5, width - 5, 3, 4], [4, 2, 6, width - 7]
     batch = Batch(*(lay_out(Ragged.of(toys.sentences(side)), rows, (3, width)) for side in lengths))
-    model_spec = ModelSpec(MODEL, toys.VOCABULARY)
+    model_spec = ModelSpec(MODEL.model_copy(update={"positions": positions}), toys.VOCABULARY)
 
     def results(factory):
         def loss(parameters, batch):

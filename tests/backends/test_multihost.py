@@ -92,6 +92,7 @@ def test_two_hosts_survive_a_signal_and_a_death_and_give_one_process_s_losses(
         "train.log_every=1",
         "train.checkpoint_every=10",
         "train.shard=true",
+        "train.corpus_embeddings=true",
     ]
     command = ["train", config_file, *settings, "--run", run]
 

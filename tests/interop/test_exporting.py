@@ -52,7 +52,9 @@ def test_transformers_gives_our_logits(cli, make_model, changes, tmp_path):
     assert is_tied != ("lm_head.weight" in load_file(tmp_path / "theirs/model.safetensors"))
 
 
-@pytest.mark.parametrize("changes", [*IN_BOTH, {"positions": "learned", "gated": True}])
+@pytest.mark.parametrize(
+    "changes", [*IN_BOTH, {"positions": "learned", "gated": True}, toys.MODERN_LAYERS]
+)
 def test_ctranslate2_gives_our_probabilities(cli, make_model, changes):
     ctranslate2 = pytest.importorskip("ctranslate2")
     ours = t2t.load(make_model(**changes)).score(SOURCES, TARGETS)
@@ -90,6 +92,7 @@ def test_an_imported_model_goes_back_as_it_came(cli, save, tmp_path):
         ("transformers", {"positions": "learned"}, "model.positions is learned"),
         ("transformers", {"d_k": 2}, "model.d_k is 2"),
         ("transformers", {"positions": "relative"}, "model.norm_kind is layer"),
+        ("transformers", toys.MODERN_LAYERS, "train with the setting export_to=transformers"),
         ("ctranslate2", {"d_v": 2}, "model.d_v is 2"),
     ],
 )

@@ -15,6 +15,7 @@ from t2t.data.sides import Ragged, Side, lay_out
 from t2t.model.attention import scaled_dot_product_attention
 from t2t.model.embeddings import sinusoids
 from t2t.model.layers import dropout
+from t2t.model.variants.later_layers import RotaryPositions
 from t2t.model.weights import build_model, init_parameters, parameter_shapes
 from t2t.sizing.parameters import count_parameters
 from tests import toys
@@ -103,8 +104,20 @@ def test_a_position_sees_only_the_tokens_before_it():
     assert abs(one[3] - other[3]).max() > 1e-3
 
 
-def test_neither_padding_nor_packing_changes_the_logits():
-    config = toys.model_config(d_k=3, d_v=5)
+def test_rotary_positions_multiply_each_plane_by_a_complex_phase():
+    config = toys.model_config(positions="rotary", rotary_base=100, d_k=4)
+    rotary = RotaryPositions(config, causal=False, rngs=nnx.Rngs(0))
+    x, positions = np.float32([[[[1, 2, 3, 4]]]]), np.array([[7]])
+    queries, keys, values = rotary(lambda *each: each, positions, positions)(x, x, x)
+    planes = np.array([1 + 3j, 2 + 4j]) * np.exp(7j * np.array([1, 0.1]))  # Su et al., equation 12.
+    for rotated in queries, keys:
+        assert np.ravel(rotated) == pytest.approx([*planes.real, *planes.imag], rel=1e-5)
+    assert values is x
+
+
+@pytest.mark.parametrize("change", [{"d_k": 3, "d_v": 5}, toys.MODERN_LAYERS])
+def test_neither_padding_nor_packing_changes_the_logits(change):
+    config = toys.model_config(**change)
     sides = toys.sentences([5, 2, 7]), toys.sentences([3, 6, 1], 1)
     apart = logits(*toys.batch(), config)[toys.batch().target.segments > 0]
     packed = [lay_out(Ragged.of(side), np.zeros(3, int), (2, 20)) for side in sides]

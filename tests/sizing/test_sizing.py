@@ -47,9 +47,10 @@ def configs(draw):
         "d_v": one_of(None, 3, 5),
         "norm": one_of("post", "pre"),
         "norm_kind": one_of("layer", "rms"),
-        "positions": one_of("sinusoidal", "learned", "relative"),
+        "positions": one_of("sinusoidal", "learned", "relative", "rotary"),
         "embeddings": one_of("shared", "target", "inputs", "separate"),
     }
+    model |= {"d_k": 4} if model["positions"] == "rotary" else {}  # It must be even.
     flags = "share_layers", "gated", "bias", "output_bias"
     model |= {flag: draw(st.booleans()) for flag in flags}
     method = one_of("full", "adapters", "lora", *["head"] * (task == "classification"))

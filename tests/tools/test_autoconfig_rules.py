@@ -118,12 +118,33 @@ def test_paragraphs_are_not_dropped_as_too_long(choose):
     assert choose(150, "train.steps=10").data.max_length > 2 * 150
 
 
-@pytest.mark.parametrize(
-    ("d_model", "d_ff", "heads"), [(32, 64, 4), (256, 1024, 4), (512, 2048, 8)]
-)
+@pytest.mark.parametrize(("d_model", "d_ff", "heads"), [(32, 44, 4), (256, 704, 4), (512, 1408, 8)])
 def test_the_other_widths_follow_the_user_s_d_model(choose, d_model, d_ff, heads):
     model = choose(10, f"model.d_model={d_model}", "train.steps=10").model
     assert (model.d_model, model.d_ff, model.heads) == (d_model, d_ff, heads)
+
+
+def test_a_new_model_gets_the_layers_and_the_start_of_the_multi30k_preset(choose):
+    preset, chosen = load_config("multi30k"), choose(10, "model.d_model=128", "train.steps=1000")
+    others = {"encoder_layers", "decoder_layers", "dropout"}
+    assert chosen.model.model_dump(exclude=others) == preset.model.model_dump(exclude=others)
+    assert chosen.train.corpus_embeddings and chosen.train.copying_attention
+
+
+def test_the_chosen_layers_make_way_for_the_user_s_settings(choose):
+    odd_heads = "model.d_model=100", "model.heads=4"
+    model = choose(10, *odd_heads, "model.gated=false", "train.steps=10").model
+    assert (model.positions, model.activation, model.d_ff) == ("sinusoidal", "relu", 200)
+    assert choose(10, "model.d_ff=300", "train.steps=10").model.d_ff == 300
+    model = choose(10, "model.d_ff=300", "export_to=transformers", "train.steps=10").model
+    assert (model.positions, model.gated, model.d_ff) == ("sinusoidal", False, 300)
+
+
+def test_only_a_large_output_layer_is_sampled():
+    small, base = (load_config(name).model for name in ("multi30k", "base-modern"))
+    assert autoconfig_rules.for_new_model(corpus(30_000, 15), small, "muon")["sampled_softmax"] > 0
+    wmt = corpus(4_500_000, 30)
+    assert "sampled_softmax" not in autoconfig_rules.for_new_model(wmt, base, "muon")
 
 
 def test_the_user_s_steps_decide_the_validations_and_the_dropout(choose):

@@ -24,9 +24,11 @@ def changed(model_spec, **keys):
     return replace(model_spec, config=model_spec.config.model_copy(update=keys))
 
 
-@pytest.mark.parametrize("change", [{}, {"positions": "relative", "gated": True}, {"kv_heads": 2}])
+@pytest.mark.parametrize(
+    "change", [{}, {"positions": "relative", "gated": True}, {"kv_heads": 2}, toys.MODERN_LAYERS]
+)
 def test_heads_and_units_that_do_nothing_are_the_ones_removed(change):
-    shape = {"d_k": 3, "d_v": 5, "encoder_layers": 1, "decoder_layers": 1}
+    shape = {"d_k": 6, "d_v": 5, "encoder_layers": 1, "decoder_layers": 1}
     model_spec = ModelSpec(toys.model_config(**shape, **change), toys.VOCABULARY)
     weights = toys.jittered(model_spec)
     for name, tensor in weights.items():

@@ -1,4 +1,4 @@
-"""Layers from models after the paper: smooth activations, RMS norm, and two kinds of positions.
+"""Layers from models after the paper: smooth activations, RMS norm, and three kinds of positions.
 
 `parts_for` chooses among them by a config's keys.
 """
@@ -13,7 +13,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from t2t.config import ModelConfig
-from t2t.model.attention import AttentionFn
+from t2t.model.attention import AttentionFn, KeyValues
 from t2t.model.layers import normalize
 
 _FAIRSEQ_FIRST_POSITION = 2  # fairseq numbers positions from its padding token's id plus one.
@@ -80,6 +80,39 @@ class RelativePositions(nnx.Module):
         by_offset = self.bias[...][np.concatenate([back[::-1], ahead[1:]])]
         offsets = jnp.clip(keys[:, None, :] - queries[:, :, None], -self.farthest, self.farthest)
         return partial(attend, bias=by_offset[offsets + self.farthest].transpose(0, 3, 1, 2))
+
+
+class RotaryPositions(nnx.Module):
+    """Positions as a rotation of self-attention's queries and keys (Su et al. 2021).
+
+    Features i and i + d_k / 2 form a plane, which turns by an angle in proportion to the position.
+    A query's score for a key then depends only on their distance. The layer has no parameters.
+    """
+
+    def __init__(self, config: ModelConfig, causal: bool, rngs: nnx.Rngs) -> None:
+        self.planes, self.base = config.head_widths[0] // 2, config.rotary_base
+
+    def __call__(
+        self,
+        attend: AttentionFn,
+        queries: Int[Array, "batch queries"],
+        keys: Int[Array, "#batch keys"] | None,
+    ) -> AttentionFn:
+        """Return `attend` for these positions. `keys` is None if the keys are rotated already."""
+        rotate_queries = self._rotation(queries)
+        rotate_keys = (lambda x: x) if keys is None else self._rotation(keys)
+        return lambda q, k, v, **options: attend(rotate_queries(q), rotate_keys(k), v, **options)
+
+    def rotate_keys(self, new: KeyValues, positions: Int[Array, "batch 1"]) -> KeyValues:
+        """Rotate a decoding step's keys before they are cached, so that each is rotated once."""
+        return new._replace(keys=self._rotation(positions)(new.keys))
+
+    def _rotation(self, positions: Int[Array, "batch length"]) -> Callable[[Array], Array]:
+        frequencies = (self.base ** -(np.arange(self.planes) / self.planes)).astype(np.float32)
+        angles = positions[:, None, :, None] * frequencies[None, None, None]
+        cos, sin = jnp.cos(angles), jnp.sin(angles)
+        cos, sin = jnp.concatenate([cos, cos], axis=-1), jnp.concatenate([-sin, sin], axis=-1)
+        return lambda x: (x * cos + jnp.roll(x, self.planes, axis=-1) * sin).astype(x.dtype)
 
 
 def fairseq_sinusoids(

@@ -87,6 +87,25 @@ def scale_by_muon(
     return optax.GradientTransformation(adam.init, update)
 
 
+def scale_embedding_updates(
+    inner: optax.GradientTransformation, scale: float
+) -> optax.GradientTransformation:
+    """Return `inner`, with its updates of the embedding tables multiplied by `scale`.
+
+    A link of its own in Optax's chain would change the layout of the state in checkpoints.
+    """
+
+    def update(
+        gradients: PyTree, state: optax.OptState, parameters: PyTree = None
+    ) -> tuple[PyTree, optax.OptState]:
+        updates: PyTree
+        updates, state = inner.update(gradients, state, parameters)
+        tables = (key for key, x in updates.items() if key.startswith("embeddings") and x.ndim > 2)
+        return updates | {key: scale * updates[key] for key in tables}, state
+
+    return inner if scale == 1 else optax.GradientTransformation(inner.init, update)
+
+
 def wrap_plugin_optimizer(
     plugged: optax.GradientTransformation, clip_norm: float | None, stacking: Stacking
 ) -> optax.GradientTransformation:
