@@ -2,7 +2,7 @@
 extends: base-modern
 model:
   d_model: 1024
-  d_ff: 4096
+  d_ff: 2816
   heads: 16
   dropout: 0.3
 train:

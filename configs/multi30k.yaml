@@ -11,23 +11,34 @@ model:
   encoder_layers: 3
   decoder_layers: 3
   d_model: 128
-  d_ff: 256
+  d_ff: 176 # With the gate, as many weights as 256 units without one.
   heads: 4
-  dropout: 0.1
+  dropout: 0.15
   norm: pre
+  norm_kind: rms
+  positions: rotary
+  rotary_base: 100
+  activation: swish
+  gated: true
+  bias: false
+  output_bias: true
 train:
-  steps: 2050
+  steps: 2600
   batch_tokens: 2550
   batching: packed
+  corpus_embeddings: true
+  copying_attention: true
+  sampled_softmax: 768
   optimizer: muon
   warmup_steps: 100
   lr_scale: 1.2
+  embedding_lr_scale: 0.4
   decay: linear
   decay_fraction: 0.7
   weight_decay: 0.2
-  checkpoint_every: 410
+  checkpoint_every: 650
   average_last: 1 # The rate falls to zero, which does what averaging would.
-  valid_every: 2050
+  valid_every: 2600
 decode:
   beam: 4
   alpha: 1.4 # More scores the same, but now and then repeats itself up to the length limit.

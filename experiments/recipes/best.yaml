@@ -1,6 +1,10 @@
 # With and without R-Drop, at equal time on two cores.
-config: multi30k-best
-set: {data.test: null, decode.beam: 4}
+config: before.yaml
+set:
+  data: {train: multi30k/tok/train, valid: multi30k/tok/val, test: null}
+  model: {encoder_layers: 4}
+  train: {checkpoint_every: 600, valid_every: 6000}
+  decode: {tokenize: none}
 variations:
   short, without R-Drop:
     set: {train.r_drop: 0, train.steps: 6700, model.dropout: 0.2, train.weight_decay: 0.2}

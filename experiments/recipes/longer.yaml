@@ -1,5 +1,5 @@
-# The `multi30k` preset's twenty minutes, in which overfitting begins to matter.
-config: multi30k
+# Twenty minutes, in which overfitting begins to matter.
+config: before.yaml
 set: {data.test: null, decode.alpha: 1.0}
 variations:
   AdamW:

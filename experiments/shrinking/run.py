@@ -24,15 +24,16 @@ ROUNDS = 3
 _UNSCORED = "data.test=null"
 _RECOVER = f"prune {FOLDER}/whole {_UNSCORED} --steps 300"
 _TAUGHT = f"prune {FOLDER}/whole {_UNSCORED} distill.method=both"
-_STUDENT = f"distill {FOLDER}/whole multi30k {_UNSCORED} model.decoder_layers=1"
+_CONFIG = "experiments/recipes/before.yaml"
+_STUDENT = f"distill {FOLDER}/whole {_CONFIG} {_UNSCORED} model.decoder_layers=1"
 COMMANDS = {  # Each ends in the flag that takes its folder.
-    "whole": f"train multi30k {_UNSCORED} --run",
+    "whole": f"train {_CONFIG} {_UNSCORED} --run",
     "int8": f"quantize {FOLDER}/whole --output",
     "2 of 4 heads": f"{_RECOVER} --heads 2 --output",
     "128 of 256 units": f"{_RECOVER} --d-ff 128 --output",
     "1 of 3 decoder layers": f"{_RECOVER} --decoder-layers 1 --output",
     "shared keys and values": f"{_RECOVER} --kv-heads 1 --output",
-    "shared layers": f"train multi30k {_UNSCORED} model.share_layers=true --run",
+    "shared layers": f"train {_CONFIG} {_UNSCORED} model.share_layers=true --run",
     "student of translations": f"{_STUDENT} --method translations --run",
     "student of distributions": f"{_STUDENT} --method distributions --run",
     "1 decoder layer taught": f"{_TAUGHT} --decoder-layers 1 --steps 1000 --output",

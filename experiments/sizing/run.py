@@ -13,7 +13,7 @@ from t2t.training.trainer import TrainSetup, bytes_needed
 
 ROWS, WIDTH = 64, 32
 CASES = [
-    "multi30k train.optimizer=adam",
+    "experiments/recipes/before.yaml train.optimizer=adam",
     "glove-base train.optimizer=adam",
     "base",
     "base train.rematerialise=true",

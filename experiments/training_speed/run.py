@@ -29,7 +29,7 @@ from t2t.training.input_pipeline import make_data_loader
 from t2t.training.trainer import TrainSetup
 
 # A config with its overrides, the steps in a round, and the micro-batches that PyTorch may choose.
-SMALL = "multi30k train.optimizer=adam train.batch_tokens=1950"
+SMALL = "experiments/recipes/before.yaml train.optimizer=adam train.batch_tokens=1950"
 ON_CPU = [(SMALL, 8, [1, 2, 4]), ("base train.batch_tokens=3125", 1, [1, 4])]
 ON_ACCELERATOR = [
     (f"{name} train.fused_attention={fused}", 20, [1, 2, 4, 8, 16])

@@ -1,0 +1,21 @@
+# The shortest whole command that reaches sacreBLEU 35 on Multi30k's validation set.
+extends: multi30k
+data:
+  valid: null
+  test: multi30k/val # As the test set it is translated once, and not twice.
+model:
+  encoder_layers: 2
+  decoder_layers: 2
+  dropout: 0.0 # An epoch and a half cannot overfit.
+  embeddings: inputs # An output layer of its own learns sooner, and overfits sooner.
+train:
+  steps: 400
+  batch_tokens: 1680
+  warmup_steps: 10
+  lr_scale: 0.65 # A peak of 0.018.
+  embedding_lr_scale: 0.3
+  beta1: 0.8
+  weight_decay: 0.1
+  checkpoint_every: 1000
+decode:
+  alpha: 1.2
