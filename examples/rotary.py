@@ -1,6 +1,8 @@
 """Rotary positions (Su et al. 2021) in place of the paper's sinusoids, as a plug-in.
 
-t2t train multi30k --plugin examples/rotary.py plugin.base=1000
+The key `model.positions=rotary` does the same. This file shows how a plug-in would add them.
+
+t2t train demo --plugin examples/rotary.py plugin.base=1000
 """
 
 import jax.numpy as jnp

@@ -79,6 +79,10 @@ def train(
     from t2t.training import run as training
     from t2t.training.plan import Fork
 
+    if settings.export_to and not settings.train.init:
+        from t2t.interop.exporting import check_config_for_transformers
+
+        check_config_for_transformers(settings)
     folder = Run.of(settings, run)
     return training.train(settings, folder, Fork.parse(fork) if fork else None, plugin, functions)
 

@@ -76,7 +76,7 @@ def export(run: Path, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stage", choices=["parity", "bleu", "export"])
-    parser.add_argument("run", nargs="?", type=Path, default=Path("runs/multi30k"))
+    parser.add_argument("run", nargs="?", type=Path, default=Path("runs/adamw"))
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         match arguments.stage:

@@ -31,6 +31,7 @@ _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 Override = str | Mapping[str, Any]
+_MODERN_LAYER_KEYS = {"positions", "rotary_base", "norm_kind", "gated", "bias", "embeddings"}
 _MOST_BYTES = 1_000_000  # A larger file is taken for a corpus, and not for a config.
 _DEEPEST, _MOST_VALUES = 32, 50_000  # Limits for YAML, whose aliases can expand exponentially.
 _SIDES = "source", "target"
@@ -92,7 +93,14 @@ def configure(settings: dict[str, Any], overrides: Sequence[Override], where: st
         settings["format_version"] = int(settings["format_version"])
     if as_text := [override for override in overrides if isinstance(override, str)]:
         where += f" with {' '.join(as_text)}"
-    return validate(Config, settings, where)
+    config = validate(Config, settings, where)
+    if not (config.export_to and config.model.positions == "rotary"):
+        return config
+    # None of transformers' encoder-decoders for text has these layers of the modern recipe.
+    model = config.model.model_dump(exclude_unset=True, exclude=_MODERN_LAYER_KEYS)
+    if config.model.gated:
+        model["d_ff"] = config.model.d_ff * 3 // 2  # As many weights as with the gate.
+    return validate(Config, settings | {"model": model}, where)
 
 
 def parse_overrides(overrides: Sequence[Override]) -> dict[str, Any]:

@@ -246,7 +246,8 @@ class TrainConfig(BaseConfig):
     lr_scale: PositiveFloat = 1.0
     """Multiplies the learning rate, whose peak is `lr_scale / sqrt(d_model * warmup_steps)`."""
     embedding_lr_scale: PositiveFloat = 1.0
-    """Multiplies the learning rate of the embedding tables alone, except for weight decay."""
+    """Multiplies the learning rate of the tables of embeddings and of learned positions. It does
+    not affect weight decay, or a plug-in's optimizer."""
     decay: Literal["inverse_sqrt", "linear"] = "inverse_sqrt"
     """The learning rate's decay after warm-up: `inverse_sqrt` is equation 3, and `linear` holds the
     peak rate and then falls to zero."""
@@ -267,9 +268,10 @@ class TrainConfig(BaseConfig):
     label_smoothing: Rate = 0.1
     """Label smoothing: the probability that is spread over the wrong tokens."""
     sampled_softmax: PositiveInt | None = None
-    """Train with a sampled softmax, over as many tokens as a micro-batch has, plus this many. That
-    is faster, and makes the logged training loss an estimate. `null` takes the whole vocabulary, as
-    do validation, a teacher's distributions, and a loss from a plug-in or an edit."""
+    """Train with a sampled softmax, whose candidates are one entry of the vocabulary for each
+    target token of a micro-batch, and this many more. It is faster, and the logged training loss is
+    then an estimate. The whole vocabulary is used with `null`, in validation, with a teacher's
+    distributions, and whenever the loss's fast path is off, as with a plug-in's loss."""
     r_drop: NonNegativeFloat = 0.0
     """The weight of R-Drop. Above 0, each pair is run with two dropout masks, and the divergence of
     the two predictions is added to the loss. A step then takes twice as long."""

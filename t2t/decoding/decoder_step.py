@@ -103,15 +103,15 @@ def step(
         attend = kernels.attention(needed) or attention.scaled_dot_product_attention
         attend_cross = attend
 
-    rotary = model.decoder.relative_positions
-    is_rotary = isinstance(rotary, RotaryPositions)
+    relative = model.decoder.relative_positions
+    rotary = relative if isinstance(relative, RotaryPositions) else None
 
     def update_cache(layer: int, new: KeyValues) -> KeyValues:
-        return cache.update(layer, rotary.rotate_keys(new, positions[:, :1]) if is_rotary else new)
+        return cache.update(layer, rotary.rotate_keys(new, positions[:, :1]) if rotary else new)
 
     hidden = model.decoder(
         x,
-        (positions[:, :1], None if is_rotary else slot_positions),
+        (positions[:, :1], None if rotary else slot_positions),
         state.memories,
         attend_self=cache.self_attention(attend),
         attend_cross=partial(attend_cross, mask=state.memory_mask),

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from t2t.config import Config, ModelConfig
 from t2t.data.tokenizers.imported import NumberedTokenizer
 from t2t.errors import UserError
 from t2t.interop import family, to_ctranslate2, to_transformers
@@ -15,13 +16,19 @@ from t2t.tasks.task import Task
 FORMATS = {"transformers": to_transformers, "ctranslate2": to_ctranslate2}
 
 
+def check_config_for_transformers(config: Config) -> None:
+    """Refuse to train a new model with `export_to`, if its export would be refused."""
+    reasons = to_transformers.unsupported_shape(config.model, bool(config.media.kind))
+    _refuse("transformers", "the model to be trained", reasons + _shared_weights(config.model))
+
+
+def _shared_weights(model: ModelConfig) -> list[str]:
+    return family.unsupported_settings(model, share_layers=(False,), kv_heads=(None, model.heads))
+
+
 def check_exportable(metadata: ModelMetadata, format: str, name: object) -> None:
     """Refuse a model that the format cannot express, and list every reason."""
-    model = metadata.model
-    reasons = FORMATS[format].unsupported_settings(metadata)
-    reasons += family.unsupported_settings(
-        model, share_layers=(False,), kv_heads=(None, model.heads)
-    )
+    reasons = FORMATS[format].unsupported_settings(metadata) + _shared_weights(metadata.model)
     if (kind := metadata.task.tokenizer.kind) != "subwords":
         reasons.append(f"it writes {kind}, and must write subwords")
     for transform in metadata.added_layers:
@@ -31,6 +38,10 @@ def check_exportable(metadata: ModelMetadata, format: str, name: object) -> None
         reasons.append("transforms holds int8: export the model that was quantized")
     if record := metadata.plugin_record:
         reasons.append(f"it needs the code of the plug-in {record.file}")
+    _refuse(format, name, reasons)
+
+
+def _refuse(format: str, name: object, reasons: list[str]) -> None:
     if reasons:
         lines = [f"{format} cannot express {name}:", *(f"  {line}." for line in reasons)]
         raise UserError("\n".join(lines))

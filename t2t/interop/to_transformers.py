@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from sentencepiece import SentencePieceProcessor
 
-from t2t.config import DecodeConfig
+from t2t.config import DecodeConfig, ModelConfig
 from t2t.data.tokenizers.imported import (
     BYTE_LEVEL_FILE,
     SOURCE_FILE,
@@ -39,19 +39,25 @@ _START = "<start>"
 
 
 def unsupported_settings(metadata: ModelMetadata) -> list[str]:
-    reasons = _choose_family(metadata).unsupported_settings(metadata.model)
-    if metadata.model.positions == "rotary":
-        reasons.append(
-            "For a model that it can express, train with the setting export_to=transformers"
-        )
+    reasons = unsupported_shape(metadata.model, bool(metadata.task.media))
     if metadata.task.media and not isinstance(metadata.task.tokenizer.sides[1], ByteLevelTokenizer):
         reasons.append(f"it reads {metadata.task.corpus_format.name}, and is not a Whisper")
     return reasons
 
 
+def unsupported_shape(model: ModelConfig, reads_media: bool) -> list[str]:
+    reasons = _choose_family(model, reads_media).unsupported_settings(model)
+    if model.positions == "rotary":
+        reasons.append(
+            "To get a model that transformers can load, train with export_to=transformers"
+        )
+    return reasons
+
+
 def write(metadata: ModelMetadata, parameters: Parameters, folder: Path) -> None:
     metadata, parameters = _move_language_tokens_last(metadata, parameters)
-    kind, task, model = _choose_family(metadata), metadata.task, metadata.model
+    task, model = metadata.task, metadata.model
+    kind = _choose_family(model, bool(task.media))
     tokenizer = task.tokenizer.sides[1]
     size, start_id = tokenizer.size, tokenizer.start_id
     if kind is t5:
@@ -76,7 +82,8 @@ def _write_configs(metadata: ModelMetadata, size: int, start_id: int, folder: Pa
 
     `size` is the vocabulary's size, including the start token if the export added one.
     """
-    kind, task, model = _choose_family(metadata), metadata.task, metadata.model
+    task, model = metadata.task, metadata.model
+    kind = _choose_family(model, bool(task.media))
     tokenizer = task.tokenizer.sides[1]
     ids = {
         "pad_token_id": tokenizer.pad_id,
@@ -113,9 +120,8 @@ def _write_configs(metadata: ModelMetadata, size: int, start_id: int, folder: Pa
     write_json(folder / "config.json", kind.export_model_config(model) | ids | config)
 
 
-def _choose_family(metadata: ModelMetadata) -> ModuleType:
-    model = metadata.model
-    if metadata.task.media:
+def _choose_family(model: ModelConfig, reads_media: bool) -> ModuleType:
+    if reads_media:
         return whisper
     if model.positions == "relative":
         return t5

@@ -221,7 +221,8 @@ class Decoder(nnx.Module):
     ) -> Float[Array, "batch length d_model"]:
         """Run the decoder's layers, on whole targets in training or on one step of a search.
 
-        `positions` has the positions of self-attention's queries, and then those of its keys.
+        `positions` has the positions of self-attention's queries, and then those of its keys, or
+        None if `update_cache` gives keys that already hold their positions.
         `memories` comes from `cross_attention_kv`. A search passes its KV cache as `update_cache`.
         """
         if self.relative_positions is not None:

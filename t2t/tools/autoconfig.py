@@ -228,9 +228,9 @@ class _Chooser:
         train.setdefault("lr_scale", rules.lr_scale(corpus, optimizer, model.d_model, warmup))
         train.setdefault("weight_decay", rules.WEIGHT_DECAY[optimizer])
         if is_new:
-            train |= rules.for_new_model(corpus, model, optimizer) | train
+            train |= rules.new_model_training(corpus, model, optimizer) | train
         if is_modern:
-            settings["model"].setdefault("embeddings", rules.embeddings(corpus, steps * batch))
+            settings["model"].setdefault("embeddings", rules.embedding_tying(corpus, steps * batch))
         validations = rules.validation_count(corpus, tokens)
         train.setdefault("checkpoint_every", math.ceil(steps / validations))
         validations = math.ceil(steps / (train.get("valid_every") or train["checkpoint_every"]))

@@ -172,7 +172,8 @@ def sizes_for_d_model(d_model: int) -> dict[str, int]:
 def modern_layers(model: ModelConfig, max_length: int) -> dict[str, Any]:
     """Return the `model` settings that give `model` rotary positions, RMS norm and SwiGLU."""
     keys: dict[str, Any] = {"norm_kind": "rms", "bias": False, "output_bias": True}
-    if model.head_widths[0] % 2 == 0:
+    # Linear attention transforms queries and keys after their rotation, which would spoil it.
+    if model.head_widths[0] % 2 == 0 and model.attention != "linear":
         keys["positions"] = "rotary"
         if max_length <= _LONGEST_SHORT_INPUT:
             keys["rotary_base"] = _ROTARY_BASE_FOR_SHORT_INPUTS
@@ -184,12 +185,12 @@ def modern_layers(model: ModelConfig, max_length: int) -> dict[str, Any]:
     return keys
 
 
-def embeddings(corpus: CorpusStats, tokens: float) -> str:
+def embedding_tying(corpus: CorpusStats, tokens: float) -> str:
     """Give a short run an output layer of its own, which learns sooner and overfits sooner."""
     return "inputs" if tokens < _MOST_EPOCHS_UNTIED * corpus.epoch_tokens else "shared"
 
 
-def for_new_model(corpus: CorpusStats, model: ModelConfig, optimizer: str) -> dict[str, Any]:
+def new_model_training(corpus: CorpusStats, model: ModelConfig, optimizer: str) -> dict[str, Any]:
     """Return the `train` settings that let a model learn sooner if it has no starting weights."""
     keys: dict[str, Any] = {"corpus_embeddings": True, "copying_attention": True}
     output_layer_share = 6 * corpus.vocab_size * model.d_model / corpus.flops_per_token(model)

@@ -18,7 +18,6 @@ from t2t.config import (
     LONGEST_INPUT,
     SMALLEST_VOCABULARY,
     Config,
-    ModelConfig,
     Role,
     differences,
     role_of,
@@ -49,8 +48,6 @@ _HOST_PATHS = {
     "train.vectors",
     "distill.teacher",
 }
-# None of transformers' encoder-decoders for text varies these keys as the modern presets do.
-_PAPER_KEYS_FOR_TRANSFORMERS = {"positions", "norm_kind", "gated", "bias", "embeddings"}
 _SHARED_FOLDER_SECONDS = 15  # How long a network file system may take to show a new file.
 _DISK_REMEDY = "Free some space, or choose another run folder: --run DIR, or RUN=DIR with make."
 _CLOUD_REMEDY = "Check that the bucket exists, and that this machine's credentials may write to it."
@@ -180,8 +177,6 @@ def inherit_settings(config: Config, run: Run | None, earlier: Run | None = None
         raise UserError("train.trim_vocabulary needs a model whose vocabulary to trim: --init.")
     elif config.adapt.freezes:
         raise UserError(f"adapt.method={config.adapt.method} needs a model to adapt: --init.")
-    if config.export_to:
-        config = _fit_to_transformers(config)
     # Keep the run's own setting, so that a run begun without the language check still resumes.
     if stored:
         config = _with_keys(config, "data", check_languages=stored.data.check_languages)
@@ -191,21 +186,6 @@ def inherit_settings(config: Config, run: Run | None, earlier: Run | None = None
         config = _with_keys(config, "data", tokenizer=str(absolute_path(name)), vocab_size=size)
     if config.distill.teacher:
         config = _with_keys(config, "distill", teacher=str(absolute_path(config.distill.teacher)))
-    return config
-
-
-def _fit_to_transformers(config: Config) -> Config:
-    """Return `config` with the paper's layers in place of those that transformers lacks."""
-    model = config.model
-    if not config.train.init:
-        paper = ModelConfig().model_dump(include=_PAPER_KEYS_FOR_TRANSFORMERS)
-        d_ff = model.d_ff * 3 // 2 if model.gated else model.d_ff  # As many weights as with a gate.
-        return _with_keys(config, "model", d_ff=d_ff, **paper)
-    if model.positions == "rotary":
-        raise UserError(
-            f"{config.train.init} has rotary positions, which transformers cannot express, and "
-            "fine-tuning keeps them.\nLeave export_to out, or start from another model."
-        )
     return config
 
 
@@ -228,6 +208,11 @@ def _with_starting_model(
         shape, size = start.model, max(SMALLEST_VOCABULARY, start.spec().text_vocab_size)
         limit = None if start.task.media else min(start.task.max_length, LONGEST_INPUT)
 
+    if config.export_to and shape.positions == "rotary":
+        raise UserError(
+            f"{init} has rotary positions, which transformers cannot express, and fine-tuning "
+            "keeps them.\nLeave export_to out, or start from another model."
+        )
     inherited, given = shape.model_dump(), config.model.model_dump(exclude_unset=True)
     clashes = [
         f"  model.{key} is {inherited[key]} there, and {value} here"
@@ -261,8 +246,12 @@ def _with_whisper_audio(config: Config, media: dict[str, Any]) -> Config:
 
 def fit_to_plugin(config: Config, plugin: Plugin) -> Config:
     """Test `plugin`, and return `config` with the plug-in's settings and a batching it allows."""
-    if "positions" in plugin.parts and config.model.positions == "rotary" and not config.train.init:
-        notice(f"The positions of {plugin.path} take the place of model.positions=rotary.")
+    is_new_and_rotary = config.model.positions == "rotary" and not config.train.init
+    if is_new_and_rotary and plugins.needs_added_positions(config, plugin):
+        notice(
+            f"{plugin.path} replaces the positions or self-attention. So positions are added to "
+            "the embeddings, and are not rotary: model.positions=sinusoidal."
+        )
         config = _with_keys(config, "model", positions="sinusoidal")
     findings = plugins.check_plugin(config, plugin)
     if findings.depends_on_packing and config.train.batching == "packed":

@@ -142,9 +142,12 @@ def test_the_chosen_layers_make_way_for_the_user_s_settings(choose):
 
 def test_only_a_large_output_layer_is_sampled():
     small, base = (load_config(name).model for name in ("multi30k", "base-modern"))
-    assert autoconfig_rules.for_new_model(corpus(30_000, 15), small, "muon")["sampled_softmax"] > 0
+    assert (
+        autoconfig_rules.new_model_training(corpus(30_000, 15), small, "muon")["sampled_softmax"]
+        > 0
+    )
     wmt = corpus(4_500_000, 30)
-    assert "sampled_softmax" not in autoconfig_rules.for_new_model(wmt, base, "muon")
+    assert "sampled_softmax" not in autoconfig_rules.new_model_training(wmt, base, "muon")
 
 
 def test_the_user_s_steps_decide_the_validations_and_the_dropout(choose):

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -158,6 +158,19 @@ def check_plugin(config: Config, plugin: Plugin) -> Findings:
     return findings
 
 
+def needs_added_positions(config: Config, plugin: Plugin) -> bool:
+    """Whether `plugin` has positions of its own, or a layer that never calls self-attention.
+
+    Rotary positions act inside self-attention, so such a layer would know no order.
+    """
+    spec = trial_spec(ModelSpec(config.model, 0, plugin=plugin))
+    for part in {"encoder_layer", "decoder_layer"} & plugin.parts.keys():
+        with plugin.blamed(part):
+            if not _check_layer(replace(spec, plugin=plugin.only(part)), plugin, part):
+                return True
+    return "positions" in plugin.parts
+
+
 def _part_to_blame(model_spec: ModelSpec, plugin: Plugin, finding: str) -> str:
     """Return the first plug-in layer that, used alone, shows the fault named by `finding`.
 
@@ -168,9 +181,12 @@ def _part_to_blame(model_spec: ModelSpec, plugin: Plugin, finding: str) -> str:
     return next((part for part, spec in alone if getattr(_run_trials(spec), finding)), last)
 
 
-def _check_layer(model_spec: ModelSpec, plugin: Plugin, part: str) -> None:
-    """Check that a plug-in's layer holds only fp32 parameters, and keeps the shape of its input."""
-    names = set()
+def _check_layer(model_spec: ModelSpec, plugin: Plugin, part: str) -> bool:
+    """Check that a plug-in's layer holds only fp32 parameters, and keeps the shape of its input.
+
+    Returns whether the layer calls the self-attention that it is given.
+    """
+    names, has_attended = set(), False
     for path, variable in nnx.to_flat_state(nnx.state(abstract_model(model_spec))):
         attribute = ".".join(map(str, path))
         if not isinstance(variable, nnx.Param):
@@ -193,14 +209,20 @@ def _check_layer(model_spec: ModelSpec, plugin: Plugin, part: str) -> None:
         if not isinstance(getattr(decoder, "cross_attention", None), MultiHeadAttention):
             raise plugin.fault(part, "must have a MultiHeadAttention as its cross_attention.")
         attend = plain_attention(side, side, True)
+
+        def attend_self(*arguments: Any, **options: Any) -> Array:
+            nonlocal has_attended
+            has_attended = True
+            return attend(*arguments, **options)
+
         calls: dict[str, Callable[[], object]] = {
             "norm": lambda: encoder.feed_forward_residual.norm(x),
             "feed_forward": lambda: encoder.feed_forward(x, None),
-            "encoder_layer": lambda: encoder(x, attend, rngs=None),
+            "encoder_layer": lambda: encoder(x, attend_self, rngs=None),
             "decoder_layer": lambda: decoder(
                 x,
                 decoder.cross_attention.project_kv(x),
-                attend,
+                attend_self,
                 attend,
                 rngs=None,
                 update_cache=lambda context: context,
@@ -210,6 +232,7 @@ def _check_layer(model_spec: ModelSpec, plugin: Plugin, part: str) -> None:
 
     x = jax.ShapeDtypeStruct((_ROWS, _LENGTH, model_spec.config.d_model), jnp.float32)
     jax.eval_shape(call, parameter_shapes(model_spec), x)
+    return has_attended
 
 
 def _check_attention(plugin: Plugin, config: Config, model_spec: ModelSpec) -> None:

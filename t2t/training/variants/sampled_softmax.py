@@ -18,10 +18,10 @@ from t2t.model import Transformer
 from t2t.training.loss import OutputLoss
 from t2t.training.step import Objective
 
-_CERTAIN = 2**12  # Chances are counted in whole units, and this many units make a chance of 1.
+_UNITS = 2**12  # Chances are counted in whole units, and this many units make a chance of 1.
 _LOWEST_LOG_WEIGHT = -30.0  # Keeps every token's chance above zero.
 _NEWTON_STEPS = 4
-_UNUSED = -1e4
+_UNUSED_LOGIT = -1e4
 
 
 class _Candidates(NamedTuple):
@@ -93,15 +93,15 @@ def draw_candidates(
     weights = jnp.exp(jnp.maximum(log_weights - log_weights.max(), _LOWEST_LOG_WEIGHT))
     # Newton's method raises the chances until they add up to nearly `count`, and never to more. One
     # place is kept for rounding, and some for the least chance that every token has.
-    wanted, chances = count - 1 - size / _CERTAIN, is_label.astype(jnp.float32)
+    wanted, chances = count - 1 - size / _UNITS, is_label.astype(jnp.float32)
     for _ in range(_NEWTON_STEPS):
         is_open = chances < 1
         scale = jnp.maximum(0, wanted - (~is_open).sum()) / weights.sum(where=is_open)
         chances = jnp.where(is_open, jnp.minimum(1, scale * weights), 1)
     # Whole numbers add up without rounding, so no label can be missed.
-    units = jnp.ceil(chances * _CERTAIN).astype(jnp.int32)
-    ends = jnp.cumsum(units) + jax.random.randint(key, (), 0, _CERTAIN)
-    places = jnp.where(ends % _CERTAIN < units, ends // _CERTAIN - 1, count)
+    units = jnp.ceil(chances * _UNITS).astype(jnp.int32)
+    ends = jnp.cumsum(units) + jax.random.randint(key, (), 0, _UNITS)
+    places = jnp.where(ends % _UNITS < units, ends // _UNITS - 1, count)
     tokens = jnp.full(count, -1).at[places].set(jnp.arange(size), mode="drop")
-    corrections = jnp.where(tokens < 0, _UNUSED, -jnp.log(units[tokens] / _CERTAIN))
+    corrections = jnp.where(tokens < 0, _UNUSED_LOGIT, -jnp.log(units[tokens] / _UNITS))
     return tokens, corrections, places[labels]

@@ -73,3 +73,26 @@ def test_a_plug_in_s_positions_take_the_place_of_rotary_ones(config_file, tmp_pa
     config = t2t.load_config(config_file, RECIPE, "train.steps=1")
     model = t2t.train(config, tmp_path / "run", plugin=toys.ROOT / "examples/rotary.py")
     assert model.metadata.model.positions == "sinusoidal"
+
+
+def test_a_plugged_layer_without_self_attention_gets_sinusoids(config_file, tmp_path):
+    (plugin := tmp_path / "pointwise.py").write_text(
+        "from t2t.model import EncoderLayer\n"
+        "class encoder_layer(EncoderLayer):\n"
+        "    def __call__(self, x, attend, rngs):\n"
+        "        return 2 * x\n"
+    )
+    batches = t2t.batches(t2t.load_config(config_file, RECIPE), plugin=plugin)
+    assert batches.config.model.positions == "sinusoidal"
+    plugin.write_text("from t2t.model import EncoderLayer\nclass encoder_layer(EncoderLayer): ...")
+    batches = t2t.batches(t2t.load_config(config_file, RECIPE), plugin=plugin)
+    assert batches.config.model.positions == "rotary"
+
+
+def test_export_to_shapes_the_config_and_refuses_what_it_cannot_mend(config_file, tmp_path):
+    model = t2t.load_config("multi30k-sprint", "export_to=transformers").model
+    assert (model.positions, model.embeddings, model.d_ff) == ("sinusoidal", "shared", 264)
+    config = t2t.load_config(config_file, RECIPE, "export_to=transformers", "model.kv_heads=1")
+    with pytest.raises(t2t.UserError, match=r"model\.kv_heads is 1"):
+        t2t.train(config, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
