@@ -96,7 +96,7 @@ def test_every_candidate_and_sample_has_the_term(finished_run):
 
 def test_a_faulty_glossary_is_refused_with_its_line(tmp_path):
     (tmp_path / "terms.tsv").write_text("en\tde\ndog\tHund\ncat\t\n")
-    with pytest.raises(t2t.UserError, match="terms.tsv, line 3: 'cat' has nothing"):
+    with pytest.raises(t2t.UserError, match="terms.tsv, line 3: 'cat' has a blank or an error"):
         glossary_of(tmp_path / "terms.tsv", ("en", "de"))
     for wrong in {"dog": ""}, {"dog": []}, ["dog"], 5, {"a " * 101: "b"}:
         with pytest.raises(t2t.UserError, match="glossary"):
@@ -105,7 +105,7 @@ def test_a_faulty_glossary_is_refused_with_its_line(tmp_path):
 
 def test_a_spreadsheet_s_error_is_no_translation(tmp_path):
     (tmp_path / "terms.csv").write_text("en,de\ncat,Katze\ndog,#N/A\n")
-    with pytest.raises(t2t.UserError, match="terms.csv, line 3: 'dog' has nothing"):
+    with pytest.raises(t2t.UserError, match="terms.csv, line 3: 'dog' has a blank or an error"):
         glossary_of(tmp_path / "terms.csv", ("en", "de"))
 
 

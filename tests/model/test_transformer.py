@@ -107,7 +107,7 @@ def test_a_position_sees_only_the_tokens_before_it():
 def test_rotary_positions_multiply_each_plane_by_a_complex_phase():
     config = toys.model_config(positions="rotary", rotary_base=100, d_k=4)
     rotary = RotaryPositions(config, causal=False, rngs=nnx.Rngs(0))
-    x, positions = np.float32([[[[1, 2, 3, 4]]]]), np.array([[7]])
+    x, positions = jnp.float32([[[[1, 2, 3, 4]]]]), jnp.array([[7]])
     queries, keys, values = rotary(lambda *each: each, positions, positions)(x, x, x)
     planes = np.array([1 + 3j, 2 + 4j]) * np.exp(7j * np.array([1, 0.1]))  # Su et al., equation 12.
     for rotated in queries, keys:

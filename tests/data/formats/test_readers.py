@@ -115,7 +115,7 @@ def test_a_sheet_may_have_a_margin_and_formatted_numbers(tmp_path):
     ("name", "text", "columns", "told"),
     [
         ("a.csv", "source,target\na,b", None, "'source' is read as en"),
-        ("a.csv", "en,de\na,b", ("2", "1"), "'de' is read as en"),
+        ("a.csv", "en,de,fr\na,b,c", ("3", "2"), "'fr' is read as en"),
         ("a.json", '{"en": "a", "de-AT": "b"}{"en": "c", "de-CH": "d"}', None, "de-AT and de-CH"),
     ],
 )
