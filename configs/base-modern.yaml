@@ -7,7 +7,6 @@ model:
   positions: rotary
   activation: swish
   gated: true
-  bias: false
   output_bias: true
 train:
   corpus_embeddings: true

@@ -3,16 +3,19 @@ extends: multi30k
 data:
   valid: null
   test: multi30k/val # As the test set it is translated once, and not twice.
+  vocab_size: 7000
 model:
   encoder_layers: 2
   decoder_layers: 2
-  dropout: 0.0 # An epoch and a half cannot overfit.
+  d_model: 96
+  d_ff: 144
+  dropout: 0.0 # Under two epochs cannot overfit.
   embeddings: inputs # An output layer of its own learns sooner, and overfits sooner.
 train:
-  steps: 400
+  steps: 460
   batch_tokens: 1680
   warmup_steps: 10
-  lr_scale: 0.65 # A peak of 0.018.
+  lr_scale: 0.65 # A peak of 0.021.
   embedding_lr_scale: 0.3
   beta1: 0.8
   weight_decay: 0.1

@@ -20,7 +20,6 @@ model:
   rotary_base: 100
   activation: swish
   gated: true
-  bias: false
   output_bias: true
 train:
   steps: 2600

@@ -35,7 +35,7 @@ train: {steps: 300, batch_tokens: 200, batching: packed, warmup_steps: 30, lr_sc
 decode: {beam: 2, extra_length: 4}
 """
 MODERN_LAYERS = {"norm": "pre", "norm_kind": "rms", "positions": "rotary", "rotary_base": 100}
-MODERN_LAYERS |= {"gated": True, "activation": "swish", "bias": False, "output_bias": True}
+MODERN_LAYERS |= {"gated": True, "activation": "swish", "output_bias": True}
 
 
 def model_config(**changes):

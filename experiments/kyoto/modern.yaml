@@ -8,7 +8,6 @@ model:
   rotary_base: 100
   activation: swish
   gated: true
-  bias: false
   output_bias: true
   embeddings: inputs
 train:

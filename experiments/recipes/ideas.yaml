@@ -1,6 +1,6 @@
 # What each idea of `multi30k-sprint` adds: every variation leaves one out, at about equal time.
 config: multi30k-sprint
-set: {data.valid: multi30k/val, data.test: null, train.steps: 250, decode.beam: 1}
+set: {data.valid: multi30k/val, data.test: null, train.steps: 300, decode.beam: 1}
 seeds: [0, 1, 2]
 variations:
   all:
@@ -10,8 +10,10 @@ variations:
     set: {train.copying_attention: false}
   sinusoids:
     set: {model.positions: sinusoidal}
-  ReLU, layer norm and biases:
-    set: {model.gated: false, model.activation: relu, model.d_ff: 256, model.norm_kind: layer, model.bias: true}
+  ReLU:
+    set: {model.gated: false, model.activation: relu, model.d_ff: 216}
+  layer norm:
+    set: {model.norm_kind: layer}
   tied output layer:
     set: {model.embeddings: shared}
   one rate for all weights:

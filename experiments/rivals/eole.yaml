@@ -9,15 +9,15 @@ transforms_configs:
   sentencepiece: {src_subword_model: subwords.model, tgt_subword_model: subwords.model}
 model:
   architecture: transformer
-  layers: 3
+  layers: 2
   hidden_size: 128
   transformer_ff: 256
   heads: 4
   share_embeddings: true
-  share_decoder_embeddings: true
+  share_decoder_embeddings: false
   embeddings: {word_vec_size: 128, position_encoding_type: Rotary, normalize: true}
   position_encoding_type: Rotary
-  rope_config: {rotary_interleave: false}
+  rope_config: {rotary_interleave: false, rotary_theta: 100}
 training:
   model_path: model
   compute_dtype: fp32

@@ -26,7 +26,7 @@ from experiments.rivals import eole
 from t2t.runtime.files import fingerprint
 
 GOAL = 35
-CONFIG = Path(__file__).with_name("race.yaml")
+CONFIG = "multi30k-sprint"
 PICTURE = Path(__file__).parents[2] / "docs" / "pictures" / "race.png"
 
 
@@ -38,7 +38,7 @@ class Point(NamedTuple):
 
 def with_t2t(folder: Path, steps: int) -> tuple[float, float]:
     settings = f"train.steps={steps}", f"train.checkpoint_every={steps}"
-    command = [sys.executable, "-m", "t2t", "train", str(CONFIG), *settings, f"--run={folder}/run"]
+    command = [sys.executable, "-m", "t2t", "train", CONFIG, *settings, f"--run={folder}/run"]
     started = time.monotonic()
     subprocess.run(command, env=os.environ | {"T2T_CACHE": str(folder / "cache")}, check=True)
     seconds = time.monotonic() - started
@@ -82,8 +82,8 @@ def draw(curves: dict[str, list[Point]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=Path, default=Path("runs/race"))
-    parser.add_argument("--t2t", nargs="+", type=int, default=[650, 820], metavar="STEPS")
-    parser.add_argument("--eole", nargs="+", type=int, default=[1700, 2200], metavar="STEPS")
+    parser.add_argument("--t2t", nargs="+", type=int, default=[400, 460], metavar="STEPS")
+    parser.add_argument("--eole", nargs="+", type=int, default=[1600, 2100], metavar="STEPS")
     options = parser.parse_args()
     settings = {"t2t": t2t.load_config(CONFIG).model_dump_json(), "Eole": eole.SETTINGS.read_text()}
     trainers = {"t2t": with_t2t, "Eole": with_eole}

@@ -114,7 +114,7 @@ class Config(BaseConfig):
     word error rate (`transcription`) or by BLEU (`captioning`)."""
     export_to: Literal["transformers"] | None = None
     """`transformers` trains a new model that can be exported to that library. A model with rotary
-    positions gets the paper's `model.positions`, `norm_kind`, `gated`, `bias` and `embeddings`. Any
+    positions gets the paper's `model.positions`, `norm_kind`, `gated` and `embeddings`. Any
     other setting that the library cannot express is refused before training."""
     media: MediaConfig = MediaConfig()  # Before `data`, whose validator needs it.
     data: DataConfig

@@ -171,7 +171,7 @@ def sizes_for_d_model(d_model: int) -> dict[str, int]:
 
 def modern_layers(model: ModelConfig, max_length: int) -> dict[str, Any]:
     """Return the `model` settings that give `model` rotary positions, RMS norm and SwiGLU."""
-    keys: dict[str, Any] = {"norm_kind": "rms", "bias": False, "output_bias": True}
+    keys: dict[str, Any] = {"norm_kind": "rms", "output_bias": True}
     # Linear attention transforms queries and keys after their rotation, which would spoil it.
     if model.head_widths[0] % 2 == 0 and model.attention != "linear":
         keys["positions"] = "rotary"

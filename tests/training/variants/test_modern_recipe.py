@@ -91,7 +91,7 @@ def test_a_plugged_layer_without_self_attention_gets_sinusoids(config_file, tmp_
 
 def test_export_to_shapes_the_config_and_refuses_what_it_cannot_mend(config_file, tmp_path):
     model = t2t.load_config("multi30k-sprint", "export_to=transformers").model
-    assert (model.positions, model.embeddings, model.d_ff) == ("sinusoidal", "shared", 264)
+    assert (model.positions, model.embeddings, model.d_ff) == ("sinusoidal", "shared", 216)
     config = t2t.load_config(config_file, RECIPE, "export_to=transformers", "model.kv_heads=1")
     with pytest.raises(t2t.UserError, match=r"model\.kv_heads is 1"):
         t2t.train(config, tmp_path / "run")
