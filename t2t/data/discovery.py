@@ -168,9 +168,10 @@ def _choose_files(path: Path, listing: Listing, options: ReadOptions) -> list[Fi
     usable = {file for groups in by_split.values() for files in groups for file in files}
     read = dict.fromkeys(file for files in chosen for file in files)
     strays = [file for files in by_split.get(file_names.STRAY, []) for file in files]
+    others = sorted(usable - {*read, *strays})
     lines = {
         f"{path}: reading": read,
-        "Leaving out its other splits:": sorted(usable - {*read, *strays}),
+        "Not training on its other splits:": others if options.split == "train" else [],
         "Skipping what is none of its splits (name it as another corpus to have it read):": strays,
         f"Skipping what seems no corpus in {wanted}:": sorted(listing.keys() - usable),
     }
