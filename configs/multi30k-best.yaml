@@ -4,8 +4,9 @@ data:
   train: multi30k/tok/train
   valid: multi30k/tok/val
   test: multi30k/tok/test2016
+  vocab_size: 6000
 model:
-  encoder_layers: 4
+  decoder_layers: 3
   dropout: 0.17
 train:
   steps: 6000
@@ -15,4 +16,5 @@ train:
   valid_every: 6000
 decode:
   beam: 8
+  alpha: 1.4
   tokenize: none

@@ -2,7 +2,10 @@
 extends: multi30k
 data:
   directions: [[en, de], [de, en], [en, fr], [fr, en]]
-  vocab_size: 8000
+model:
+  encoder_layers: 3
+  decoder_layers: 3
+  dropout: 0.1
 train:
   steps: 5600
   warmup_steps: 200

@@ -6,7 +6,6 @@ data:
   vocab_size: 7000
 model:
   encoder_layers: 2
-  decoder_layers: 2
   d_model: 96
   d_ff: 144
   dropout: 0.0 # Under two epochs cannot overfit.
@@ -20,5 +19,3 @@ train:
   beta1: 0.8
   weight_decay: 0.1
   checkpoint_every: 1000
-decode:
-  alpha: 1.2
