@@ -88,7 +88,8 @@ def vary(config: str, changes: Sequence[tuple[str, object]], beside: Path, where
 
 def configure(settings: dict[str, Any], overrides: Sequence[Override], where: str) -> Config:
     """Build a `Config` from raw `settings` and `overrides`. Errors name `where` as their source."""
-    settings = _write_listed_pairs(_inherit(settings, parse_overrides(overrides)))
+    given = parse_overrides(overrides)
+    settings = _write_listed_pairs(_inherit(settings, given))
     if re.fullmatch(r"\d{1,9}", str(settings.get("format_version"))):
         settings["format_version"] = int(settings["format_version"])
     if as_text := [override for override in overrides if isinstance(override, str)]:
@@ -96,11 +97,18 @@ def configure(settings: dict[str, Any], overrides: Sequence[Override], where: st
     config = validate(Config, settings, where)
     if not (config.export_to and config.model.positions == "rotary"):
         return config
+    overridden = given.get("model") or {}
+    if overridden.get("positions") == "rotary":
+        raise UserError(
+            "model.positions is rotary, which transformers cannot express.\n"
+            "Leave out either that setting or export_to."
+        )
     # None of transformers' encoder-decoders for text has these layers of the modern recipe.
     model = config.model.model_dump(exclude_unset=True, exclude=_MODERN_LAYER_KEYS)
     if config.model.gated:
         model["d_ff"] = config.model.d_ff * 3 // 2  # As many weights as with the gate.
-    return validate(Config, settings | {"model": model}, where)
+    # An override is the user's own choice. Training refuses it, if it cannot be exported.
+    return validate(Config, settings | {"model": model | overridden}, where)
 
 
 def parse_overrides(overrides: Sequence[Override]) -> dict[str, Any]:

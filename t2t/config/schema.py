@@ -113,9 +113,10 @@ class Config(BaseConfig):
     scored by ROUGE; `classification`; `parsing`; or the text for a media file, which is scored by
     word error rate (`transcription`) or by BLEU (`captioning`)."""
     export_to: Literal["transformers"] | None = None
-    """`transformers` trains a new model that can be exported to that library. A model with rotary
-    positions gets the paper's `model.positions`, `norm_kind`, `gated` and `embeddings`. Any
-    other setting that the library cannot express is refused before training."""
+    """`transformers` trains a new model that can be exported to that library. A config with rotary
+    positions gets the paper's `model.positions`, `norm_kind`, `gated` and `embeddings`, and in
+    place of a gate half as much `d_ff` again. Overrides stay as they are given. Any setting that
+    the library cannot express is refused before training."""
     media: MediaConfig = MediaConfig()  # Before `data`, whose validator needs it.
     data: DataConfig
     model: ModelConfig = ModelConfig()

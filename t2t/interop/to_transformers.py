@@ -49,7 +49,7 @@ def unsupported_shape(model: ModelConfig, reads_media: bool) -> list[str]:
     reasons = _choose_family(model, reads_media).unsupported_settings(model)
     if model.positions == "rotary":
         reasons.append(
-            "To get a model that transformers can load, train with export_to=transformers"
+            "To get a model that transformers can load, train anew with export_to=transformers"
         )
     return reasons
 

@@ -16,6 +16,7 @@ from t2t.data.splits import gather_for_training
 from t2t.errors import UserError
 from t2t.inference.loading import absolute_path, describe, load, load_plain
 from t2t.inference.predictor import Predictor
+from t2t.interop.exporting import check_exportable
 from t2t.interop.importing import hub_name
 from t2t.parameters import digest
 from t2t.runs import run_corpora
@@ -108,6 +109,8 @@ def _prune_into_cache(
     # after pruning has as many devices as it needs.
     devices.make_mesh(config.train.devices)
     metadata, weights = load_plain(name, plugin)
+    if config.export_to:
+        check_exportable(metadata, config.export_to, name)
     if metadata.spec().plugged(*LAYERS):
         raise UserError(
             f"{name} has layers from a plug-in, and pruning knows only the built-in layers."

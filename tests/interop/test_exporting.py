@@ -92,7 +92,7 @@ def test_an_imported_model_goes_back_as_it_came(cli, save, tmp_path):
         ("transformers", {"positions": "learned"}, "model.positions is learned"),
         ("transformers", {"d_k": 2}, "model.d_k is 2"),
         ("transformers", {"positions": "relative"}, "model.norm_kind is layer"),
-        ("transformers", toys.MODERN_LAYERS, "train with export_to=transformers"),
+        ("transformers", toys.MODERN_LAYERS, "train anew with export_to=transformers"),
         ("ctranslate2", {"d_v": 2}, "model.d_v is 2"),
     ],
 )

@@ -43,9 +43,9 @@ def test_ctranslate2_gives_the_same_greedy_translations(cli, modern_run, pairs):
 
 
 def test_export_to_gives_a_run_that_resumes_and_that_transformers_takes(cli, config_file):
-    settings = RECIPE | {"model.embeddings": "inputs", "export_to": "transformers"}
+    modern = t2t.load_config(config_file, RECIPE | {"model.embeddings": "inputs"})
     for steps in 2, 3:
-        t2t.train(t2t.load_config(config_file, settings, {"train.steps": steps}), "run")
+        t2t.train(t2t.load_config(modern, "export_to=transformers", {"train.steps": steps}), "run")
     assert cli("export", "run", "--format", "transformers", "--output", "theirs").status == 0
 
 
@@ -92,7 +92,15 @@ def test_a_plugged_layer_without_self_attention_gets_sinusoids(config_file, tmp_
 def test_export_to_shapes_the_config_and_refuses_what_it_cannot_mend(config_file, tmp_path):
     model = t2t.load_config("multi30k-sprint", "export_to=transformers").model
     assert (model.positions, model.embeddings, model.d_ff) == ("sinusoidal", "shared", 216)
-    config = t2t.load_config(config_file, RECIPE, "export_to=transformers", "model.kv_heads=1")
-    with pytest.raises(t2t.UserError, match=r"model\.kv_heads is 1"):
-        t2t.train(config, tmp_path / "run")
+    assert t2t.load_config("multi30k", "export_to=transformers", "model.d_ff=512").model.d_ff == 512
+    modern = t2t.load_config(config_file, RECIPE)
+    for key, value in ("kv_heads", 1), ("positions", "rotary"):
+        overrides = "export_to=transformers", f"model.{key}={value}"
+        with pytest.raises(t2t.UserError, match=rf"model\.{key} is {value}"):
+            t2t.train(t2t.load_config(modern, *overrides), tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_export_to_is_refused_for_pruning_a_model_that_cannot_be_exported(cli, modern_run):
+    result = cli("prune", modern_run, "export_to=transformers", "--d-ff", 8, "--output", "small")
+    assert result.status == 2 and "train anew" in result.err
