@@ -1,4 +1,4 @@
-# The modern recipe for an hour on one core. It extrapolates from the trials in README.md.
+# Muon with the paper's layers, for an hour on one core. It extrapolates from the trials in README.md.
 extends: start.yaml
 name: kyoto-best
 data: {test: kyoto/test}

@@ -1,4 +1,4 @@
-# best.yaml with the ideas of ../recipes/ideas.yaml.
+# best.yaml with the ideas of ../recipes/ideas.yaml, for no more time than that takes.
 extends: best.yaml
 name: kyoto-modern
 model:
@@ -11,6 +11,10 @@ model:
   output_bias: true
   embeddings: inputs
 train:
+  steps: 3540
+  warmup_steps: 100
+  lr_scale: 1.1 # A peak of 0.008.
+  checkpoint_every: 1180
   corpus_embeddings: true
   copying_attention: true
   sampled_softmax: 768
