@@ -1,85 +1,156 @@
-"""Whole commands on a file: t5-small in int8 beside CTranslate2, without and with shortlists.
+"""Whole commands beside CTranslate2: time and peak memory for each model, search and size of input.
 
-Beam 4 and alpha 0, with the model alone on whole lines, so that both run the same search. Only
-the length limit differs: 50 tokens more than the line has in t2t, and than the longest line has in
-CTranslate2. The commands take turns, after a short run of each has filled the caches.
+t2t has its defaults, but for the beam and an alpha of 0, with which both run the same search. So it
+splits sentences and protects markup, which CTranslate2 does not. CTranslate2 has one stream a core,
+and the batch size that is fastest on other lines. The commands take turns, with warm caches.
 """
 
 import argparse
+import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
-from statistics import median
-
-import ctranslate2
-import numpy as np
+from statistics import geometric_mean, median
+from typing import NamedTuple
 
 import t2t
-from experiments.decoding_speed import translators, vocabulary_map
 from experiments.measuring import T2T
-from experiments.real_text import english_and_german
+from experiments.real_text import lines_of
 from t2t.runtime import machine
 
-
-def timed(command: list[object], lines: list[str], cache: Path) -> tuple[float, list[str]]:
-    with tempfile.TemporaryFile() as file:
-        file.write("".join(f"{line}\n" for line in lines).encode())
-        file.seek(0)
-        started, environment = time.perf_counter(), os.environ | {"T2T_CACHE": str(cache)}
-        arguments = [sys.executable, *map(str, command)]
-        done = subprocess.run(arguments, stdin=file, capture_output=True, env=environment)
-    if done.returncode:
-        sys.exit(done.stderr.decode())
-    return time.perf_counter() - started, done.stdout.decode().split("\n")[:-1]
+T5 = "google-t5/t5-small"
+_BATCH_TOKENS = 512, 1024, 2048  # The batch sizes that CTranslate2 may choose from.
+_MANY_LINES = 600  # The summary is of the cells with at least this many lines.
 
 
-def commands(folder: Path, batch: int) -> dict[str, list[object]]:
-    """Each engine's files, made by its own tools, and its command."""
-    theirs = folder / "ctranslate2"
-    t2t.quantize(translators.NAME, folder / "t2t")
-    converter = ctranslate2.converters.TransformersConverter(translators.NAME)
-    converter.convert(str(theirs), quantization="int8")
-    translators.tokenizer.save_pretrained(theirs)
-    vocabulary_map.write(theirs / "vmap.txt")
-    search = "--to", "de", "--raw", "--no-split", "--beam", 4, "--alpha", 0
-    script = Path(__file__).with_name("ctranslate2_command.py")
-    return {
-        "t2t": [*T2T, "translate", folder / "t2t", *search],
-        "CTranslate2": [script, theirs, machine.cores(), 1, batch],
-    }
+@dataclass(frozen=True)
+class Model:
+    """A model of the grid, and its text in T2T_DATA, without the language's ending."""
+
+    config: tuple[str, ...]
+    """The arguments of `t2t train` that make the model. t5-small has none."""
+    text: str
+    counts: tuple[int, ...]
+    """The numbers of lines to time."""
+    tuning_text: str
+    prompt: str = ""
+
+
+_CAPTIONS = "multi30k/train", (1, 600, 20_000), "multi30k/val"
+MODELS = {
+    "multi30k": Model(("multi30k",), *_CAPTIONS),
+    "student": Model(("multi30k-sprint", "model.decoder_layers=1"), *_CAPTIONS),
+    "t5-small": Model(
+        (),
+        "newstest/newstest2014.en-de",
+        (1, 600),
+        "newstest/newstest2013.en-de",
+        prompt="translate English to German: ",
+    ),
+}
+
+
+class Timing(NamedTuple):
+    seconds: float
+    megabytes: float
+    outputs: list[str]
+
+
+def timed(command: list[object], lines: list[str]) -> Timing:
+    """Run Python with the arguments `command`, and with `lines` as its standard input."""
+    with tempfile.TemporaryDirectory() as scratch:
+        source, target, errors = (Path(scratch, name) for name in ("in", "out", "errors"))
+        source.write_text("".join(f"{line}\n" for line in lines), "utf-8")
+        # A child's peak memory starts at its parent's size, so GNU time stands between the two.
+        arguments = ["time", "--format=%M", sys.executable, *map(str, command)]
+        with source.open() as stdin, target.open("w") as stdout, errors.open("w") as stderr:
+            started = time.perf_counter()
+            done = subprocess.run(arguments, stdin=stdin, stdout=stdout, stderr=stderr)
+            seconds = time.perf_counter() - started
+        if done.returncode:
+            sys.exit(errors.read_text())
+        kibibytes = int(errors.read_text().split()[-1])
+        return Timing(seconds, kibibytes * 1024 / 1e6, target.read_text("utf-8").split("\n")[:-1])
+
+
+def prepare(model: Model, folder: Path) -> None:
+    """Write the model's folder for each engine and type of weights, unless that has been done."""
+    if (folder / "int8").exists():
+        return
+    if model.config:
+        train = [sys.executable, *T2T, "train", *model.config, "--run", str(folder / "run")]
+        subprocess.run(train, check=True, stdout=subprocess.DEVNULL)
+    loaded = t2t.load(folder / "run" if model.config else T5, target_lang="de")
+    loaded.save(folder / "float32")
+    for weights in "float32", "int8":
+        theirs = t2t.export(loaded, folder / f"ctranslate2-{weights}", format="ctranslate2")
+        if not model.config:  # Its own converter saves CTranslate2 from quantizing as it loads.
+            import ctranslate2
+
+            converter = ctranslate2.converters.TransformersConverter(T5)
+            converted = Path(converter.convert(str(folder / "converted"), quantization=weights))
+            config = json.loads((converted / "config.json").read_text()) | {"add_source_eos": True}
+            (converted / "config.json").write_text(json.dumps(config))
+            shutil.copytree(converted, theirs, dirs_exist_ok=True)
+            shutil.rmtree(converted)
+    t2t.quantize(loaded, folder / "int8")
+
+
+def commands(model: Model, folder: Path, weights: str, beam: int) -> list[list[object]]:
+    """Return t2t's command, and CTranslate2's with its fastest batch size."""
+    script, files = Path(__file__).with_name("ctranslate2_command.py"), f"ctranslate2-{weights}"
+    theirs: list[list[object]] = [
+        [script, folder / files, weights, machine.cores(), tokens, beam, model.prompt]
+        for tokens in _BATCH_TOKENS
+    ]
+    lines = lines_of(f"{model.tuning_text}.en")[:: 1 if model.config else 15]
+    fastest = min(theirs, key=lambda command: timed(command, lines).seconds)
+    return [[*T2T, "translate", folder / weights, "--beam", beam, "--alpha", 0], fastest]
+
+
+def compare(rivals: list[list[object]], text: str, count: int, rounds: int) -> tuple[float, str]:
+    """Time both commands on `count` lines. Return t2t's speed over CTranslate2's, and the cells."""
+    sides = lines_of(f"{text}.en"), lines_of(f"{text}.de")
+    lines, references = (side[:: len(side) // count][:count] for side in sides)
+    timed(rivals[0], lines)  # This fills t2t's cache of programs.
+    timings = [[timed(command, lines) for command in rivals] for _ in range(rounds)]
+    cells = [
+        f"{median(run.seconds for run in runs):.2f} s, {runs[0].megabytes:,.0f} MB "
+        f"({t2t.score(runs[0].outputs, references, language='de').bleu:.2f})"
+        for runs in zip(*timings, strict=True)
+    ]
+    return median(theirs.seconds / ours.seconds for ours, theirs in timings), " | ".join(cells)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
+    parser.add_argument("--weights", nargs="+", default=["int8", "float32"])
+    parser.add_argument("--beams", nargs="+", type=int, default=[1, 4])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--every", type=int, default=4, help="Take one line in so many.")
-    parser.add_argument("--year", type=int, default=2014, help="The year of the newstest.")
-    parser.add_argument("--batch", type=int, default=16, help="Lines in a batch of CTranslate2's.")
+    parser.add_argument("--folder", type=Path, default=Path("runs/bench"), help="Keeps the models.")
     options = parser.parse_args()
-    lines, references = (side[:: options.every] for side in english_and_german(options.year))
-    with tempfile.TemporaryDirectory() as scratch:
-        engines, cache = commands(Path(scratch), options.batch), Path(scratch, "cache")
-        print(f"| {len(lines)} lines | t2t | CTranslate2 | t2t's speed over it (range) |")
-        print("|---|---|---|---|")
-        for name, flags in {"whole vocabulary": [], "with shortlists": ["--shortlist"]}.items():
-            by_length = sorted(lines, key=len)  # A few of each length need all of the programs.
-            for command in engines.values():
-                timed([*command, *flags], by_length[::12] + by_length[-8:], cache)
-            rounds = [
-                [timed([*command, *flags], lines, cache) for command in engines.values()]
-                for _ in range(options.rounds)
-            ]
-            cells = [
-                f"{median(seconds for seconds, _ in runs):.1f} s "
-                f"({t2t.score(runs[0][1], references, language='de').bleu:.2f})"
-                for runs in zip(*rounds, strict=True)
-            ]
-            ratios = [theirs[0] / ours[0] for ours, theirs in rounds]
-            ratio = f"**{np.median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
-            print(f"| {name} | {' | '.join(cells)} | {ratio} |", flush=True)
+    os.environ["T2T_CACHE"] = str(options.folder / "cache")
+    print("| model | weights | beam | lines | t2t | CTranslate2 | t2t's speed over it |")
+    print("|---|---|---|---|---|---|---|")
+    ratios = []
+    for name, weights, beam in product(options.models, options.weights, options.beams):
+        prepare(model := MODELS[name], options.folder / name)
+        rivals = commands(model, options.folder / name, weights, beam)
+        for count in model.counts:
+            ratio, cells = compare(rivals, model.text, count, options.rounds)
+            ratios += [ratio] if count >= _MANY_LINES else []
+            print(f"| {name} | {weights} | {beam} | {count:,} | {cells} | {ratio:.2f} |", flush=True)
+    print(
+        f"\nFrom {_MANY_LINES} lines on, the worst ratio is {min(ratios):.2f}, and their geometric "
+        f"mean {geometric_mean(ratios):.2f}."
+    )
 
 
 if __name__ == "__main__":

@@ -69,17 +69,13 @@ class Kernels:
         weight: Shaped[Array, "outputs inputs"],
         scales: Float[Array, " outputs"] | None = None,
         needed: Bool[Array, " rows"] | None = None,
-        outputs: Int[Array, "rows chosen"] | None = None,
-    ) -> Float[Array, "rows columns"]:
-        """Return `x @ weight.T` in fp32. `outputs` lists the only columns wanted for each row.
+    ) -> Float[Array, "rows outputs"]:
+        """Return `x @ weight.T` in fp32.
 
         With `scales`, the weight is in int8, and each row of `x` is rounded to int8 with a scale of
         its own, so no row's result depends on another row. A row that is not `needed` may be
         skipped, and then gets zeros.
         """
-        if outputs is not None:
-            chosen = weight[outputs], None if scales is None else scales[outputs]
-            return jax.vmap(Kernels().product)(x[:, None], *chosen)[:, 0]
         if scales is None:
             return dot(x, weight, 1, jnp.float32)
         x, weight, scales = x.astype(jnp.float32), weight.astype(jnp.int8), jnp.float32(scales)
@@ -95,22 +91,6 @@ class Kernels:
         # In int8, cuBLAS takes only sizes that are multiples of four.
         left, right = (jnp.pad(a, [(0, -n % 4) for n in a.shape]) for a in (x, weight))
         return dot(left, right, 1, jnp.int32)[: len(x), : len(weight)]
-
-    def choose_tokens(
-        self,
-        estimates: Float[Array, "sentences beams vocabulary"],
-        required: Int[Array, "sentences tokens"],
-        count: int,
-        needed: Bool[Array, "sentences beams"],
-    ) -> Int[Array, "sentences beams count"]:
-        """Return a shortlist of `count` distinct token ids for each hypothesis, in any order.
-
-        It has the sentence's `required` tokens, and then the tokens with the highest `estimates`.
-        """
-        sentences, _, vocab_size = estimates.shape
-        cells = jnp.arange(sentences)[:, None], required
-        is_required = jnp.zeros((sentences, vocab_size), bool).at[cells].set(True)
-        return jax.lax.top_k(jnp.where(is_required[:, None], jnp.inf, estimates), count)[1]
 
     def log_softmax(self, x: Float[Array, "*rows columns"]) -> Float[Array, "*rows columns"]:
         return jax.nn.log_softmax(x)

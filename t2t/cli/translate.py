@@ -55,14 +55,6 @@ def translate(
     alpha: Annotated[
         float | None, Option(min=0, help="The length penalty. [default: the model's]")
     ] = None,
-    shortlist: Annotated[
-        bool,
-        Option(
-            "--shortlist",
-            help="Score only the likely tokens and the source's. It is faster on a CPU, and "
-            "changes some translations.",
-        ),
-    ] = False,
     no_split: Annotated[
         bool, Option("--no-split", help="Do not split lines into sentences.")
     ] = False,
@@ -146,7 +138,6 @@ def translate(
         "split": not no_split,
         "no_repeat": no_repeat,
         "glossary": glossary,
-        "shortlist": shortlist,
     }
     if format != "text":
         with open_output(output) as file:

@@ -20,7 +20,7 @@ from t2t.backends.sharding import BATCH_SHARDED, REPLICATED
 from t2t.config import Sampling
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Side
-from t2t.decoding import constraints, decoder_step, fast_paths, shortlist
+from t2t.decoding import constraints, decoder_step, fast_paths
 from t2t.decoding.constraints import ConstrainedSearch, Phrases, with_phrases
 from t2t.decoding.search import (
     PENALTIES,
@@ -79,8 +79,8 @@ class DynamicArgs(NamedTuple):
     """The tokens that show as nothing or as white space."""
     alpha: ArrayLike
     """The exponent of the length penalty."""
-    estimator: shortlist.LowRank | None = None
-    """If given, the search scores only the shortlist of tokens that this estimator chooses."""
+    temperature: ArrayLike = 1.0
+    """What sampling divides the log-probabilities by."""
 
 
 class RequestBatch(NamedTuple):
@@ -134,9 +134,6 @@ def start(static_args: StaticArgs, dynamic_args: DynamicArgs, sentences: Request
         is_cached = fast_paths.can_use_cache(spec)
         start_model = decoder_step.start if is_cached else decoder_step.start_uncached
         states.append(start_model(model, source, beam, length, static_args.kernels))
-    if dynamic_args.estimator is not None:
-        required = shortlist.required_tokens(source, prefix, static_args.end_id)
-        states = [state._replace(required_tokens=required) for state in states]
     rule = static_args.model_specs[0].output_layer.constraint
     facts = rule.start(source.values, source.segments > 0, limits) if rule else ()
     state: PyTree = constraints.start(states, beam, prefix.values, prefix.segments.sum(1), facts)
@@ -191,14 +188,14 @@ def build_models(static_args: StaticArgs, all_weights: list[Parameters]) -> list
 
 def _search(static_args: StaticArgs, dynamic_args: DynamicArgs, models: list[Transformer]) -> Any:
     """Build the beam search or sampler that `static_args` selects, with its rules to ban tokens."""
-    options: dict[str, Any] = {"kernels": static_args.kernels, "estimator": dynamic_args.estimator}
-    step = ensemble([partial(decoder_step.step, model, **options) for model in models])
+    kernels = static_args.kernels
+    step = ensemble([partial(decoder_step.step, model, kernels=kernels) for model in models])
     rules = _rules(static_args, dynamic_args)
     step = constraints.constrain(step, rules, static_args.special_tokens, static_args.language_ids)
     usual = step, static_args.end_id, static_args.beam, dynamic_args.alpha
     penalty = PENALTIES[static_args.length_penalty]
-    if static_args.sampling:
-        return Sampler(*usual, static_args.sampling, penalty)
+    if sampling := static_args.sampling:
+        return Sampler(*usual, dynamic_args.temperature, sampling.top_k, sampling.top_p, penalty)
     if static_args.has_phrases:
         return ConstrainedSearch(*usual, static_args.best, penalty)
     if static_args.early_stopping or static_args.length_penalty == "power":

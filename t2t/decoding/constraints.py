@@ -20,10 +20,8 @@ from t2t.decoding.search import (
     BeamSearch,
     BeamState,
     Hypotheses,
-    Shortlisted,
     Step,
     force_end,
-    log_probs_and_tokens,
     take_beams,
     token_at,
     with_token,
@@ -80,16 +78,13 @@ def constrain(
         state: RuleState,
         tokens: Int[Array, "sentences beams"],
         parents: Int[Array, "sentences beams"],
-    ) -> tuple[Array | Shortlisted, RuleState]:
+    ) -> tuple[Array, RuleState]:
         position = state.position
         history = with_token(take_beams(state.history, parents), position - 1, tokens)
-        scored, inner = step(state.inner, tokens, parents)
-        log_probs, next_tokens = log_probs_and_tokens(scored)
+        log_probs, inner = step(state.inner, tokens, parents)
         banned = jnp.zeros((*tokens.shape, 1), bool)
         for rule in rules:
             banned |= rule(history, position, *state.source_facts)
-        if isinstance(scored, Shortlisted):
-            banned = jnp.take_along_axis(banned, next_tokens, axis=2, mode="clip")
         forced = token_at(state.prefix[:, None], position)[:, :, None]
         if language_ids:
             ids = jnp.array(language_ids)
@@ -97,12 +92,10 @@ def constrain(
             forced = jnp.where(forced == DETECTED, likeliest, forced)
         if special_tokens:
             log_probs = jnp.where((position < special_tokens)[:, None, None], 0, log_probs)
-        is_other = next_tokens != forced
+        is_other = jnp.arange(log_probs.shape[2])[None, None] != forced
         banned = jnp.where((position < state.prefix_length)[:, None, None], is_other, banned)
         state = state._replace(position=position + 1, history=history, inner=inner)
-        log_probs = jnp.where(banned, -jnp.inf, log_probs)
-        is_short = isinstance(scored, Shortlisted)
-        return Shortlisted(log_probs, next_tokens) if is_short else log_probs, state
+        return jnp.where(banned, -jnp.inf, log_probs), state
 
     return constrained
 

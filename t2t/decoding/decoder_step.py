@@ -14,8 +14,8 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from t2t.backends.decoding_kernels import Kernels
 from t2t.data.sides import Side
-from t2t.decoding import kv_cache, shortlist
-from t2t.decoding.search import UNNEEDED, Shortlisted, take_beams, with_token
+from t2t.decoding import kv_cache
+from t2t.decoding.search import UNNEEDED, take_beams, with_token
 from t2t.model import Transformer, attention
 from t2t.model.attention import AttentionFn, KeyValues, attention_mask
 from t2t.model.matmul import with_needed_rows
@@ -33,7 +33,6 @@ class CachedState(NamedTuple):
     memory_mask: Bool[Array, "sentences 1 source"]
     cache: kv_cache.KVCache | kv_cache.LinearAttentionState
     hint: PyTree  # The state of the model's `decoder_hint`, if it has one.
-    required_tokens: Int[Array, "sentences 3 length"] | None = None  # Always in the shortlist.
 
 
 class UncachedState(NamedTuple):
@@ -75,11 +74,10 @@ def step(
     tokens: Int[Array, "sentences beams"],
     parents: Int[Array, "sentences beams"],
     kernels: Kernels,
-    estimator: shortlist.LowRank | None = None,
-) -> tuple[Float[Array, "sentences beams vocabulary"] | Shortlisted, PyTree]:
+) -> tuple[Float[Array, "sentences beams vocabulary"], PyTree]:
     """Run one decoder step, and return the next token's log-probabilities and the new state.
 
-    `tokens` and `parents` are as in `search.Step`. With an `estimator`, only a shortlist is scored.
+    `tokens` and `parents` are as in `search.Step`.
     """
     if isinstance(state, UncachedState):
         return _step_uncached(model, state, tokens, parents, kernels)
@@ -119,10 +117,7 @@ def step(
     )
 
     state = state._replace(position=state.position + 1, cache=cache)
-    if estimator is None or state.required_tokens is None:
-        return kernels.log_softmax(model.embeddings.logits(hidden)), state
-    chosen = shortlist.choose_tokens(hidden, estimator, state.required_tokens, needed, kernels)
-    return Shortlisted(kernels.log_softmax(model.embeddings.logits(hidden, chosen)), chosen), state
+    return kernels.log_softmax(model.embeddings.logits(hidden)), state
 
 
 def start_uncached(

@@ -20,7 +20,7 @@ from t2t.config import DecodeConfig, Sampling
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Batch, Side, Source
 from t2t.data.tokenizers.protocol import Framing
-from t2t.decoding import shortlist, teacher_forcing
+from t2t.decoding import teacher_forcing
 from t2t.decoding.compiled import DynamicArgs, StaticArgs
 from t2t.decoding.constraints import MIN_CONSTRAINED_BEAM, Phrase
 from t2t.decoding.requests import (
@@ -61,7 +61,6 @@ class SearchOptions:
     no_repeat: int | None = None
     sampling: Sampling | None = None
     has_phrases: bool = False
-    shortlist: bool = False
 
     def constrained(self) -> "SearchOptions":
         """Return these options adapted to a search with required phrases. Sampling is unchanged."""
@@ -70,7 +69,7 @@ class SearchOptions:
         decode = self.decode.model_copy(
             update={"beam": max(self.decode.beam, MIN_CONSTRAINED_BEAM)}
         )
-        return replace(self, decode=decode, has_phrases=True, shortlist=False)
+        return replace(self, decode=decode, has_phrases=True)
 
 
 @dataclass(frozen=True)
@@ -149,16 +148,11 @@ class Engine:
         sentences = [
             self.request(source, prefix, options, required) for source, prefix, required in each
         ]
-        has_shortlist = [options.shortlist and self._suits_shortlist(each) for each in sentences]
         by_index = {}
-        for uses_shortlist in set(has_shortlist):
-            indices = [index for index, has in enumerate(has_shortlist) if has == uses_shortlist]
-            part = [sentences[index] for index in indices]
-            scheduler = self._offline_scheduler(part, replace(options, shortlist=uses_shortlist))
-            with devices.matmul_precision(self.model_specs[0].dtype):
-                for place, hypotheses in scheduler.results():
-                    by_index[indices[place]] = hypotheses
-                    show(len(by_index))
+        with devices.matmul_precision(self.model_specs[0].dtype):
+            for index, hypotheses in self._offline_scheduler(sentences, options).results():
+                by_index[index] = hypotheses
+                show(len(by_index))
         results = [by_index[index] for index in range(len(sources))]
         if self.framing.no_speech_id is not None:
             for index in self._find_without_speech(sources, results, options.decode):
@@ -228,22 +222,11 @@ class Engine:
             result[index] = row
         return result
 
-    def check_shortlist(self, options: SearchOptions, has_one_vocabulary: bool) -> None:
-        """Refuse a shortlist for a search that cannot use one."""
-        obstacles = {
-            "sampling, which draws from every token": options.sampling,
-            "an ensemble": self.model_specs[1:],
-            "a model with a plug-in": self.model_specs[0].plugin,
-            "a model with two vocabularies, which could then not copy a word": (
-                not has_one_vocabulary
-            ),
-        }
-        if options.shortlist and (obstacle := next(filter(obstacles.get, obstacles), None)):
-            raise UserError(f"A shortlist does not work with {obstacle}. Leave it out.")
-
     def static_args(self, options: SearchOptions) -> StaticArgs:
-        """Return the compile-time settings of a search with `options`, without the random seed."""
-        sampling = options.sampling and options.sampling.model_copy(update={"seed": 0})
+        """Return the compile-time settings of a search with `options`."""
+        # The seed and the temperature are arrays, so every value of theirs shares one program.
+        sampling = options.sampling
+        sampling = sampling and Sampling(top_k=sampling.top_k, top_p=sampling.top_p)
         decode, framing = options.decode, self.framing
         return StaticArgs(
             self.model_specs,
@@ -331,17 +314,6 @@ class Engine:
 
         return replace(self, mesh=mesh, weights=jax.tree.map(first_copy, self.weights))
 
-    @cached_property
-    def _estimator(self) -> shortlist.LowRank:
-        estimator = shortlist.fit_low_rank(self.model_specs[0].config, self.weights[0])
-        return sharding.to_devices(estimator, self.mesh)
-
-    def _suits_shortlist(self, sentence: SearchInput) -> bool:
-        is_large = self.model_specs[0].vocab_size >= shortlist.MIN_VOCAB_SIZE
-        return (
-            is_large and len({*sentence.source, *sentence.prefix}) <= shortlist.MAX_REQUIRED_TOKENS
-        )
-
     def _offline_scheduler(
         self, sentences: list[SearchInput], options: SearchOptions
     ) -> OfflineScheduler:
@@ -366,9 +338,9 @@ class Engine:
             )
 
     def _dynamic_args_for(self, options: SearchOptions) -> DynamicArgs:
-        estimator = self._estimator if options.shortlist else None
+        temperature = options.sampling.temperature if options.sampling else 1
         return self._dynamic_args._replace(
-            alpha=np.float32(options.decode.alpha), estimator=estimator
+            alpha=np.float32(options.decode.alpha), temperature=np.float32(temperature)
         )
 
     def _forward(

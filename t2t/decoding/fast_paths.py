@@ -24,7 +24,6 @@ from t2t.config.plugin import MODEL_PARTS
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Side
 from t2t.decoding import decoder_step
-from t2t.decoding.search import log_probs_and_tokens
 from t2t.model import attention, layers
 from t2t.model.matmul import DecodingScale
 from t2t.model.weights import build_model, trial_parameters, trial_spec
@@ -136,9 +135,7 @@ def _largest_cache_error(model_spec: ModelSpec) -> float:
             target_rows = rows * _BEAMS + (beams + position) % _BEAMS
             tokens = target.values[target_rows, position - 1]
             log_probs, state = decoder_step.step(model, state, tokens, jnp.array(parents), kernels)
-            return state, jnp.abs(
-                log_probs_and_tokens(log_probs)[0] - expected[target_rows, position]
-            ).max()
+            return state, jnp.abs(log_probs - expected[target_rows, position]).max()
 
         return jax.lax.scan(step, first, jnp.arange(length))[1].max()
 

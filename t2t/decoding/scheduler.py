@@ -115,7 +115,7 @@ class _Scheduler(ABC):
         """Allocate an all-zero search state for `rows` on the devices. Zeros mark a row as free."""
         length = rows.length
         if length not in self._layouts:
-            key = "layout", self._static_args, length, self._dynamic_args.estimator is None
+            key = "layout", self._static_args, length
             self._layouts[length] = traced_cache.remembered(key, lambda: self._row_layout(length))
         mesh, (arrays_of_a_row, tree) = self._mesh, self._layouts[length]
         shapes = tuple(((rows.owners.size, *shape), dtype) for shape, dtype in arrays_of_a_row)

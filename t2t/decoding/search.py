@@ -10,33 +10,24 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree, Shaped, UInt32
 
 from t2t.backends.decoding_kernels import top_k
-from t2t.config import Sampling
 
-Step = Callable[[PyTree, Array, Array], tuple[Any, PyTree]]
+Step = Callable[[PyTree, Array, Array], tuple[Array, PyTree]]
 """`step(state, tokens, parents)` returns the next token's log-probabilities, and the next state.
 
 Hypothesis j is now hypothesis `parents[j]` of the previous call, followed by `tokens[j]`. In the
-first call both arguments mean nothing. The log-probabilities are an array over the vocabulary, or
-for beam search they may be `Shortlisted`.
+first call both arguments mean nothing.
 """
 UNNEEDED = -1
 """The value in `parents` for a hypothesis that cannot affect the result, and may be skipped."""
 Penalty = Callable[[Array, ArrayLike], Array]
 """A length penalty, as a function of a hypothesis's length and of alpha."""
-
-
-class Shortlisted(NamedTuple):
-    """The log-probabilities of only some tokens, which differ from hypothesis to hypothesis."""
-
-    log_probs: Float[Array, "sentences beams chosen"]
-    tokens: Int[Array, "sentences beams chosen"]
 
 
 class Hypotheses(NamedTuple):
@@ -145,18 +136,14 @@ class BeamSearch(Search):
         length = state.length + 1
         last_tokens = token_at(state.alive.tokens, state.length - 1)
         parents = jnp.where(self._is_needed(state), state.parents, UNNEEDED)
-        scored, model = self.step(state.model, last_tokens, parents)
-        log_probs = self._end_at_limit(scored, length >= state.limits)
+        log_probs, model = self.step(state.model, last_tokens, parents)
+        log_probs = self._end_at_limit(log_probs, length >= state.limits)
         totals = state.alive.scores[:, :, None] + log_probs
 
         # Take twice as many extensions as beams. Each beam has only one extension that ends, so a
         # full beam remains alive. A beam of 1 takes just one extension, which is greedy search.
         extensions = 1 if self.beam == 1 else 2 * self.beam
         scores, parents, next_tokens = top_k(totals, extensions)
-        if isinstance(scored, Shortlisted):
-            next_tokens = jax.vmap(lambda ids, *place: ids[place])(
-                scored.tokens, parents, next_tokens
-            )
         tokens = with_token(take_beams(state.alive.tokens, parents), state.length, next_tokens)
         ends = next_tokens == self.end_id
 
@@ -167,9 +154,9 @@ class BeamSearch(Search):
         parents = take_beams(parents, survivors)
         return BeamState(length, state.limits, state.wanted, alive, finished, parents, model)
 
-    def _end_at_limit(self, scored: Array | Shortlisted, is_last: Array) -> Array:
+    def _end_at_limit(self, log_probs: Array, is_last: Array) -> Array:
         """Return the log-probabilities, allowing only the end token where `is_last` is True."""
-        return force_end(scored, self.end_id, where=is_last)
+        return force_end(log_probs, self.end_id, where=is_last)
 
     def _finished(self, state: BeamState, ended: Hypotheses) -> Hypotheses:
         """Apply the length penalty to `ended`, merge with `state.finished`, and return the best."""
@@ -206,8 +193,8 @@ class TransformersSearch(BeamSearch):
         scores = jnp.where(stops[:, None], -jnp.inf, state.alive.scores)
         return state._replace(alive=state.alive._replace(scores=scores))
 
-    def _end_at_limit(self, scored: Array | Shortlisted, is_last: Array) -> Array:
-        log_probs = super()._end_at_limit(scored, is_last)
+    def _end_at_limit(self, log_probs: Array, is_last: Array) -> Array:
+        log_probs = super()._end_at_limit(log_probs, is_last)
         return jnp.where(is_last[:, None, None] & jnp.isfinite(log_probs), 0, log_probs)
 
     def _finished(self, state: BeamState, ended: Hypotheses) -> Hypotheses:
@@ -227,21 +214,6 @@ class SamplingState(NamedTuple):
     model: PyTree  # The step function's own state.
 
 
-def _sampling_logits(
-    log_probs: Float[Array, "*rows vocabulary"], settings: Sampling
-) -> Float[Array, "*rows vocabulary"]:
-    """Return the logits to sample from, after applying temperature, `top_k` and then `top_p`."""
-    logits = (log_probs - log_probs.max(axis=-1, keepdims=True)) / max(settings.temperature, 1e-30)
-    if not settings.top_k and not settings.top_p:
-        return logits
-    size = logits.shape[-1]
-    best, _ = jax.lax.top_k(logits, min(settings.top_k or size, size))
-    if settings.top_p:
-        shares = jax.nn.softmax(best)
-        best = jnp.where(jnp.cumsum(shares, axis=-1) - shares < settings.top_p, best, jnp.inf)
-    return jnp.where(logits >= best.min(axis=-1, keepdims=True), logits, -jnp.inf)
-
-
 @dataclass(frozen=True)
 class Sampler(Search):
     """A search that draws `beam` hypotheses for each sentence at random, a token at a time.
@@ -249,7 +221,9 @@ class Sampler(Search):
     Their scores are the model's own, without the temperature or the cuts of `top_k` and `top_p`.
     """
 
-    settings: Sampling
+    temperature: ArrayLike = 1.0
+    top_k: int | None = None
+    top_p: float | None = None
     penalty: Penalty = length_penalty
 
     def start(
@@ -280,8 +254,7 @@ class Sampler(Search):
             key = jax.random.fold_in(jax.random.key(seed), position)
             return jax.random.categorical(key, logits)
 
-        logits = _sampling_logits(log_probs, self.settings)
-        chosen = jax.vmap(draw)(state.seeds, state.length, logits)
+        chosen = jax.vmap(draw)(state.seeds, state.length, self._logits(log_probs))
         totals = scores + jnp.take_along_axis(log_probs, chosen[:, :, None], axis=2)[:, :, 0]
         ends = chosen == self.end_id
         totals = jnp.where(ends, totals / self.penalty(length, self.alpha)[:, None], totals)
@@ -289,8 +262,23 @@ class Sampler(Search):
         drawn = Hypotheses(with_token(tokens, state.length, chosen), scores)
         return SamplingState(length, state.limits, state.seeds, drawn, state.is_open & ~ends, model)
 
+    def _logits(
+        self, log_probs: Float[Array, "*rows vocabulary"]
+    ) -> Float[Array, "*rows vocabulary"]:
+        """Return the logits to draw from, after the temperature, `top_k` and then `top_p`."""
+        logits = log_probs - log_probs.max(axis=-1, keepdims=True)
+        logits /= jnp.clip(self.temperature, 1e-30, 1e30)
+        if not self.top_k and not self.top_p:
+            return logits
+        size = logits.shape[-1]
+        best, _ = jax.lax.top_k(logits, min(self.top_k or size, size))
+        if self.top_p:
+            shares = jax.nn.softmax(best)
+            best = jnp.where(jnp.cumsum(shares, axis=-1) - shares < self.top_p, best, jnp.inf)
+        return jnp.where(logits >= best.min(axis=-1, keepdims=True), logits, -jnp.inf)
 
-def mean_probability(log_probs: Sequence[Any]) -> Any:
+
+def mean_probability(log_probs: Sequence[Array]) -> Array:
     """Return the log of an ensemble's mean probability. A single model's values pass unchanged."""
     if len(log_probs) == 1:
         return log_probs[0]
@@ -300,7 +288,7 @@ def mean_probability(log_probs: Sequence[Any]) -> Any:
 def ensemble(steps: Sequence[Step]) -> Step:
     """Combine several models' step functions into one, whose state is the list of their states."""
 
-    def step(states: list[PyTree], tokens: Array, parents: Array) -> tuple[Any, list[PyTree]]:
+    def step(states: list[PyTree], tokens: Array, parents: Array) -> tuple[Array, list[PyTree]]:
         members = zip(steps, states, strict=True)
         results = [member_step(state, tokens, parents) for member_step, state in members]
         return mean_probability([scored for scored, _ in results]), [new for _, new in results]
@@ -308,19 +296,14 @@ def ensemble(steps: Sequence[Step]) -> Step:
     return step
 
 
-def log_probs_and_tokens(scored: Array | Shortlisted) -> tuple[Array, Array]:
-    """Return a step's log-probabilities, and their token ids in a shape that broadcasts to them."""
-    if isinstance(scored, Shortlisted):
-        return scored
-    return scored, jnp.arange(scored.shape[2])[None, None]
-
-
 def force_end(
-    scored: Array | Shortlisted, end_id: int, where: Bool[Array, " sentences"]
-) -> Float[Array, "sentences beams tokens"]:
+    log_probs: Float[Array, "sentences beams vocabulary"],
+    end_id: int,
+    where: Bool[Array, " sentences"],
+) -> Float[Array, "sentences beams vocabulary"]:
     """Return the log-probabilities, with only the end token allowed where `where` is True."""
-    log_probs, tokens = log_probs_and_tokens(scored)
-    return jnp.where((tokens != end_id) & where[:, None, None], -jnp.inf, log_probs)
+    is_other = jnp.arange(log_probs.shape[2])[None, None] != end_id
+    return jnp.where(is_other & where[:, None, None], -jnp.inf, log_probs)
 
 
 def take_beams(

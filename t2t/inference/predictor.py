@@ -61,7 +61,6 @@ class _Options(TypedDict, total=False):
     no_repeat: int | None
     glossary: Terms | None
     raw: bool
-    shortlist: bool
 
 
 class Predictor:
@@ -131,7 +130,6 @@ class Predictor:
         no_repeat: int | None = None,
         glossary: Terms | None = None,
         raw: bool = False,
-        shortlist: bool = False,
     ) -> list[str]:
         """One translation for each line, in order. `beam` and `alpha` default to the model's.
 
@@ -140,8 +138,7 @@ class Predictor:
 
         Placeholders, addresses, tags, layout and whatever the vocabulary lacks come through
         unchanged, unless `raw` asks for the model alone. A `glossary` is a table's file, a
-        dictionary from each term to one or several translations, or a list of pairs. With
-        `shortlist` only the likely tokens are scored, which is faster on a CPU but not exact.
+        dictionary from each term to one or several translations, or a list of pairs.
         """
         results = self._translate_all(
             lines,
@@ -152,7 +149,6 @@ class Predictor:
             no_repeat=no_repeat,
             glossary=glossary,
             raw=raw,
-            shortlist=shortlist,
         )
         return [candidates[0].text for candidates in results]
 
@@ -166,7 +162,6 @@ class Predictor:
         beam: int | None = None,
         alpha: float | None = None,
         encoding: str | None = None,
-        shortlist: bool = False,
         split: bool = True,
         no_repeat: int | None = None,
         sampling: Mapping[str, Any] | None = None,
@@ -185,7 +180,7 @@ class Predictor:
         if target:
             inputs = [locate(each) for each in (path, glossary) if is_path(each)]
             outputs.check_file(target, *inputs)
-        options = self.options(beam, alpha, 1, no_repeat, sampling, shortlist)
+        options = self.options(beam, alpha, 1, no_repeat, sampling)
         task, terms = self._translation_with(glossary)
         languages, name = (task.source_lang, task.target_lang), str(source or "The input")
         with open_bytes(locate(path)) if is_path(path) else nullcontext(path) as file:
@@ -230,7 +225,7 @@ class Predictor:
         """For each line, `n` translations sampled at random.
 
         The same line and seed give the same samples. `align` is as for `candidates`, and `options`
-        are those of `translate`, except `beam` and `shortlist`.
+        are those of `translate`, except `beam`.
         """
         sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
         return self._translate_all(lines, n=n, align=align, sampling=sampling, **options)
@@ -256,7 +251,6 @@ class Predictor:
         align: bool = False,
         glossary: Terms | None = None,
         raw: bool = False,
-        shortlist: bool = False,
         summarize: bool = False,
         on_progress: Progress | None = None,
     ) -> Iterator[list[list[Candidate]]]:
@@ -269,7 +263,7 @@ class Predictor:
         A notice at the end says how many segments were translated, if some were not or if
         `summarize` is true. `on_progress` is called with the number of lines that are done.
         """
-        options = self.options(beam, alpha, n, no_repeat, sampling, shortlist)
+        options = self.options(beam, alpha, n, no_repeat, sampling)
         if raw and glossary is not None:
             raise UserError("raw is the model alone, so it takes no glossary.")
         if isinstance(prefixes, Sized):  # An iterator is checked as it is read, and may be endless.
@@ -386,7 +380,6 @@ class Predictor:
         n: int | None = 1,
         no_repeat: int | None = None,
         sampling: Mapping[str, Any] | None = None,
-        shortlist: bool = False,
     ) -> SearchOptions:
         """Validate a call's arguments for the search, and fill in the model's defaults."""
         validate(Searching, {"n": n, "no_repeat": no_repeat}, "the arguments")
@@ -399,9 +392,7 @@ class Predictor:
         if n and n > decode.beam:
             raise UserError(f"A beam of {decode.beam} cannot find the {n} best. Widen the beam.")
         sampler = None if sampling is None else validate(Sampling, dict(sampling), "the arguments")
-        options = SearchOptions(decode, n or decode.beam, no_repeat, sampler, shortlist=shortlist)
-        self.engine.check_shortlist(options, self.tokenizer.source is self.tokenizer)
-        return options
+        return SearchOptions(decode, n or decode.beam, no_repeat, sampler)
 
     def with_languages(
         self, source_lang: str | None = None, target_lang: str | None = None

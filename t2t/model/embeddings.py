@@ -91,22 +91,15 @@ class Embeddings(nnx.Module):
         vectors = jnp.where(positions[:, :, None] == 0, start, self.target[previous_tokens])
         return self._add_positions(vectors, positions, self.positions, self.target_norm, rngs)
 
-    def logits(
-        self,
-        hidden: Float[Array, "*batch d_model"],
-        tokens: Int[Array, "*batch chosen"] | None = None,
-    ) -> Float[Array, "*batch logits"]:
-        """Return the logits of the whole vocabulary, or only of the ids in `tokens` if given."""
-        logits = matmul(
-            self._scale(hidden), self._output_table, self.dtype, transpose=True, outputs=tokens
-        ).reshape(*hidden.shape[:-1], -1)
+    def logits(self, hidden: Float[Array, "*batch d_model"]) -> Float[Array, "*batch vocabulary"]:
+        """The output layer: the logits of the next token, from the decoder's output."""
+        logits = matmul(self._scale(hidden), self._output_table, self.dtype, transpose=True)
+        logits = logits.reshape(*hidden.shape[:-1], -1)
         if self.bias is not None:
-            logits += jnp.broadcast_to(self.bias[... if tokens is None else tokens], logits.shape)
+            logits += jnp.broadcast_to(self.bias[...], logits.shape)
         if self.input_only_id is None:
             return logits
-        if tokens is None:
-            return logits.at[..., self.input_only_id].set(_IMPOSSIBLE_LOGIT)
-        return jnp.where(tokens == self.input_only_id, _IMPOSSIBLE_LOGIT, logits)
+        return logits.at[..., self.input_only_id].set(_IMPOSSIBLE_LOGIT)
 
     def logit_factors(
         self, hidden: Float[Array, "*batch d_model"]

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from t2t.backends.decoding_kernels import Kernels
 from t2t.backends.training_ops import matmul_with_fast_gradient
@@ -29,31 +29,26 @@ def matmul(
     weight: nnx.Param | Array,
     dtype: DTypeLike,
     transpose: bool = False,
-    outputs: Int[Array, "*batch chosen"] | None = None,
 ) -> Float[Array, "rows outputs"]:
     """Return `x @ weight`, with both factors in `dtype` and the leading axes of `x` flattened.
 
     With `transpose`, return `x @ weight.T`, for an embedding table. The result is in fp32, except
-    that an `nnx.Param` without `transpose` gives `dtype`. If `outputs` is given, it lists the
-    columns to return for each row.
+    that an `nnx.Param` without `transpose` gives `dtype`.
     """
     rows = x.reshape(-1, x.shape[-1])  # With two axes, XLA needs no transposes.
-    outputs = None if outputs is None else outputs.reshape(len(rows), -1)
     if isinstance(weight, DecodingWeight) and weight.is_table == transpose:
         values, scales, needed = weight.get_raw_value()
         if scales is None:
             rows, values = rows.astype(dtype), values.astype(dtype)
         # Ignore the `needed` mask if the rows of `x` are not token positions, as with audio frames.
         needed = needed.ravel() if needed is not None and needed.shape == x.shape[:-1] else None
-        return weight.kernels.product(rows, values, scales, needed, outputs)
+        return weight.kernels.product(rows, values, scales, needed)
     if isinstance(weight, RoundedWeight):
-        y = _rounded_product(rows, weight[...] if transpose else weight[...].T)
-    elif transpose:
+        return _rounded_product(rows, weight[...] if transpose else weight[...].T)
+    if transpose:
         factors = rows.astype(dtype), weight[...].astype(dtype)
-        y = jnp.einsum("ri,oi->ro", *factors, preferred_element_type=jnp.float32)
-    else:
-        y = matmul_with_fast_gradient(rows.astype(dtype), weight[...].astype(dtype))
-    return y if outputs is None else jnp.take_along_axis(y, outputs, axis=1)
+        return jnp.einsum("ri,oi->ro", *factors, preferred_element_type=jnp.float32)
+    return matmul_with_fast_gradient(rows.astype(dtype), weight[...].astype(dtype))
 
 
 class DecodingWeight(nnx.Param):

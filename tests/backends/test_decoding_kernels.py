@@ -81,29 +81,6 @@ def test_a_needed_row_is_the_same_whichever_others_are_needed(kernels, count):
     np.testing.assert_allclose(some[needed], (x @ weight.T)[needed], atol=1e-4)
 
 
-def test_a_product_at_chosen_outputs_has_those_of_the_whole_product(kernels):
-    x, weight, scales = normal(6, 64), normal(90, 64), 1 + normal(90) ** 2
-    whole = (40 * weight).clip(-127, 127).astype(np.int8)
-    chosen = np.int32(normal(6, 90).argsort(axis=1)[:, :13])
-    x, weight, whole, scales = map(jax.numpy.asarray, (x, weight, whole, scales))
-    with jax.default_matmul_precision("highest"):
-        found = kernels.product(x, weight, outputs=chosen)
-    np.testing.assert_allclose(found, np.take_along_axis(np.inner(x, weight), chosen, 1), atol=1e-4)
-    expected = np.take_along_axis(np.array(kernels.product(x, whole, scales)), chosen, 1)
-    found = kernels.product(x, whole, scales, outputs=chosen)
-    np.testing.assert_allclose(found, expected, rtol=1e-6)
-
-
-@pytest.mark.parametrize(("size", "count"), [(50, 20), (1000, 16), (4099, 128)])
-def test_the_chosen_tokens_are_the_certain_ones_and_the_likeliest(kernels, size, count):
-    estimates, certain = normal(2, 3, size), np.int32([[7, 0, 7, size - 1], [3, 3, 3, 3]])
-    estimates[0, 0, -2] = 9  # It lies beyond the last whole vector.
-    chosen = kernels.choose_tokens(estimates, certain, count, np.ones((2, 3), bool))
-    for sentence, tokens in enumerate(certain):
-        estimates[sentence][:, tokens] = np.inf
-    np.testing.assert_array_equal(np.sort(chosen), np.sort(estimates.argsort()[..., -count:]))
-
-
 @ON_A_CPU
 @pytest.mark.parametrize(
     ("width", "slots", "biased"), [(32, 1, 1), (64, 37, 1), (32, 9, 4), (96, 9, 4), (5, 9, 4)]

@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2t.config import Sampling
 from t2t.decoding import constraints
 from t2t.decoding.search import UNNEEDED, BeamSearch, Sampler, ensemble
 
@@ -162,7 +161,7 @@ def test_an_ensemble_is_the_model_of_the_mean_probabilities():
 )
 def test_tokens_are_drawn_as_often_as_the_settings_say(how, shares):
     table = jnp.log(jnp.tile(jnp.array([0.4, 0.3, 0.2, 0.1]), (PREFIXES, 1)))
-    sampler = Sampler(partial(toy_step, table), END, 4000, 0.0, Sampling(**how))
+    sampler = Sampler(partial(toy_step, table), END, 4000, 0.0, **how)
     start = sampler.start(toy_state(1, 4000), jnp.array([LIMIT]), LIMIT, jnp.zeros(1, jnp.uint32))
     tokens, scores = (np.asarray(array[0]) for array in jax.jit(sampler.advance)(start, 9).drawn)
     assert np.bincount(tokens[:, 0], minlength=SIZE) / 4000 == pytest.approx(shares, abs=0.025)

@@ -2,4 +2,3 @@
 #include "attention.h"
 #include "products.h"
 #include "rows.h"
-#include "shortlist.h"

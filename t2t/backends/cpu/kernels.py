@@ -58,12 +58,7 @@ class CpuKernels(Kernels):
 
     @jit_method
     def product(
-        self,
-        x: Array,
-        weight: Array,
-        scales: Array | None = None,
-        needed: Array | None = None,
-        outputs: Array | None = None,
+        self, x: Array, weight: Array, scales: Array | None = None, needed: Array | None = None
     ) -> Array:
         if scales is not None:  # The C++ reads raw bytes, so the types must be exactly these.
             x, weight, scales = x.astype(jnp.float32), weight.astype(jnp.int8), jnp.float32(scales)
@@ -72,27 +67,17 @@ class CpuKernels(Kernels):
         has_types = scales is not None or x.dtype == weight.dtype == jnp.float32
         if self.has_avx2 and fits and has_types and weight.size > 0:
             kernel = "float_product" if scales is None else "int8_product"
-            shape = len(x), len(weight)
-            if outputs is not None:
-                kernel, shape = f"{kernel}_at", (len(x), outputs.shape[1])
             needed = jnp.ones(len(x), bool) if needed is None else needed
-            return self._call(kernel, shape, *jax.tree.leaves([x, weight, needed, scales, outputs]))
-        if scales is None and outputs is None and len(x) <= _FEW_ROWS:
+            arrays = jax.tree.leaves([x, weight, needed, scales])
+            return self._call(kernel, (len(x), len(weight)), *arrays)
+        if scales is None and len(x) <= _FEW_ROWS:
             # XLA copies a product's right operand into a new layout, so put the small `x` on the
             # right. Without the barriers, XLA would fold the transposes back into the product.
             return optimization_barrier(dot(weight, optimization_barrier(x.T), 0, jnp.float32)).T
-        return super().product(x, weight, scales, needed, outputs)
+        return super().product(x, weight, scales, needed)
 
     def _integer_dot(self, x: Array, weight: Array) -> Array:
         return dot(x, weight, 1, jnp.int32)
-
-    def choose_tokens(self, estimates: Array, required: Array, count: int, needed: Array) -> Array:
-        if not self.has_avx2:
-            return super().choose_tokens(estimates, required, count, needed)
-        sentences, beams, vocab_size = estimates.shape
-        arrays = estimates.reshape(-1, vocab_size), required.clip(0, vocab_size - 1), needed.ravel()
-        tokens = self._call("choose_tokens", (sentences * beams, count), *arrays)
-        return tokens.astype(jnp.int32).reshape(sentences, beams, count)
 
     def log_softmax(self, x: Array) -> Array:
         if not self.has_avx2 or x.dtype != jnp.float32 or x.shape[-1] < 8:
