@@ -67,7 +67,7 @@ check: ## Lint, check the types and the import rules
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: ## Time training beside PyTorch, and decoding beside CTranslate2
+bench: ## Time training beside PyTorch, and decoding beside CTranslate2, which first trains two small models
 	@$(SETUP) peers
 	@$(BIN)/python -m experiments.training_speed.run
 	@$(BIN)/python -m experiments.decoding_speed.run

@@ -3,6 +3,9 @@
 t2t has its defaults, but for the beam and an alpha of 0, with which both run the same search. So it
 splits sentences and protects markup, which CTranslate2 does not. CTranslate2 has one stream a core,
 and the batch size that is fastest on other lines. The commands take turns, with warm caches.
+
+The first run trains the small models. The captions are their training text, as no test set is so
+long, so BLEU only shows that both engines translate alike. Memory is measured by GNU `time`.
 """
 
 import argparse
@@ -83,6 +86,8 @@ def prepare(model: Model, folder: Path) -> None:
     """Write the model's folder for each engine and type of weights, unless that has been done."""
     if (folder / "int8").exists():
         return
+    for unfinished in set(folder.glob("*")) - {folder / "run"}:
+        shutil.rmtree(unfinished)
     if model.config:
         train = [sys.executable, *T2T, "train", *model.config, "--run", str(folder / "run")]
         subprocess.run(train, check=True, stdout=subprocess.DEVNULL)
@@ -136,6 +141,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--folder", type=Path, default=Path("runs/bench"), help="Keeps the models.")
     options = parser.parse_args()
+    if not shutil.which("time"):
+        sys.exit("Install GNU time, which measures the memory. Debian's package is called time.")
     os.environ["T2T_CACHE"] = str(options.folder / "cache")
     print("| model | weights | beam | lines | t2t | CTranslate2 | t2t's speed over it |")
     print("|---|---|---|---|---|---|---|")
@@ -146,7 +153,9 @@ def main() -> None:
         for count in model.counts:
             ratio, cells = compare(rivals, model.text, count, options.rounds)
             ratios += [ratio] if count >= _MANY_LINES else []
-            print(f"| {name} | {weights} | {beam} | {count:,} | {cells} | {ratio:.2f} |", flush=True)
+            print(
+                f"| {name} | {weights} | {beam} | {count:,} | {cells} | {ratio:.2f} |", flush=True
+            )
     print(
         f"\nFrom {_MANY_LINES} lines on, the worst ratio is {min(ratios):.2f}, and their geometric "
         f"mean {geometric_mean(ratios):.2f}."

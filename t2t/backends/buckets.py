@@ -13,11 +13,13 @@ from t2t.backends import Backend
 from t2t.backends.decoding_kernels import Kernels
 from t2t.config.spec import ModelSpec
 from t2t.parameters import Parameters
-from t2t.sizing.costs import search_bytes
+from t2t.sizing.costs import decoding_memory, search_bytes
 
 # From this many parameters, less padding on a CPU is worth the compilation of more shapes.
 _LARGE_MODEL = 10_000_000
-_LONG_SOURCE = 256  # A source of this many tokens keeps all of a CPU's cores busy by itself.
+# The memory for a CPU device's keys and values, unless four times the weights' memory is more.
+_CPU_CACHE_BYTES = 256 * 2**20
+_AMPLE_CACHE = 128  # Few outputs outgrow this many tokens, so a cache this long is seldom copied.
 _USUAL_HYPOTHESES, _MOST_HYPOTHESES = 1024, 4096  # Batch sizes for one accelerator, in hypotheses.
 # An accelerator's batch exceeds `_USUAL_HYPOTHESES` only if the input has this many times as many
 # sentences as the batch holds. With fewer, the batch would be mostly empty long before the end.
@@ -55,6 +57,8 @@ class Buckets:
     """The decoding steps between two checks for finished sentences."""
     shortest: int = 32
     """The smallest width to which a source is padded."""
+    encoder_tokens: int | None = None
+    """The padded source tokens to encode at once. By default, a quarter of the batch is encoded."""
     half_step_buckets: bool = False
     """Whether lengths include 48, 96 and so on, and the batch shrinks as sentences run out."""
     skips_unused_cache: bool = False
@@ -94,16 +98,24 @@ class Buckets:
         # With the C++ kernels padding costs little, so few shapes are enough. But all hosts must
         # compile the same shapes, and some hosts may lack the kernels.
         padding_is_cheap = search.kernels.has_avx2 and not search.mesh.is_multi_process
-        if not _is_large(weights):
-            if padding_is_cheap:
-                return cls(beam, 128, 16_384, 4, shortest=64, skips_unused_cache=True)
-            return cls(beam, 128, 12_288, steps_per_call=4)
-        if sentences == 1:  # Padded to 64 tokens, most single sentences share one compilation.
+        is_large = _is_large(weights)
+        if is_large and sentences == 1:  # At 64 tokens, most single sentences share one program.
             return cls(beam, 128, 12_288, steps_per_call=2, shortest=64)
-        if padding_is_cheap:
-            return cls(beam, 64, 16_384, steps_per_call=3, shortest=64, skips_unused_cache=True)
-        # XLA repacks a weight matrix for each product, and only a large batch repays that cost.
-        return cls(beam, 128, 16_384, steps_per_call=3, half_step_buckets=True)
+        if not padding_is_cheap:
+            if is_large:  # XLA repacks a matrix for each product, which only a large batch repays.
+                return cls(beam, 128, 16_384, steps_per_call=3, half_step_buckets=True)
+            return cls(beam, 128, 12_288, steps_per_call=4)
+
+        weight_bytes = sum(tensor.size * tensor.dtype.itemsize for tensor in weights.values())
+        length, budget = _AMPLE_CACHE, max(_CPU_CACHE_BYTES, 4 * weight_bytes)
+        needs = (decoding_memory(spec, 4, length, length, beam) for spec in search.model_specs)
+        entries = min(16_384, beam * length * budget // sum(each.cache for each in needs))
+        if is_large:
+            buckets, many = cls(beam, 64, entries, steps_per_call=3, encoder_tokens=256), 100
+        else:
+            buckets, many = cls(beam, 128, entries, steps_per_call=4, encoder_tokens=2048), 1500
+        # Only many sentences repay the compiling of an encoder for short sources.
+        return replace(buckets, shortest=16 if sentences >= many else 64, skips_unused_cache=True)
 
     def source_width(self, tokens: int) -> int:
         """Return the width to which a source with `tokens` tokens is padded for encoding."""
@@ -117,7 +129,7 @@ class Buckets:
     def cache_length(self, tokens: int) -> int:
         """Round `tokens` up to a bucketed length for the search's state and KV cache."""
         if self.skips_unused_cache and tokens != self.fixed_source_length:
-            return max(2 * self.shortest, power_of_two(tokens))
+            return max(_AMPLE_CACHE, power_of_two(tokens))
         return self.source_width(tokens)
 
     def batch_size(self, length: int, sentences: int) -> int:
@@ -128,11 +140,12 @@ class Buckets:
         most = max(1, min(self.most_hypotheses, self.most_cache_entries // length) // self.beam)
         return min(1 << most.bit_length() - 1, power_of_two(sentences))
 
-    def encoder_batch_size(self, batch_size: int, width: int) -> int:
-        """Return how many sources of `width` tokens to encode at once, to feed a decoding batch."""
-        if self.skips_unused_cache and width >= _LONG_SOURCE:
-            return 1  # A larger batch would be no faster, and could hold costly rows of padding.
-        return batch_size if batch_size <= 8 else batch_size // 4
+    def encoder_batch_size(self, width: int, sentences: int) -> int:
+        """Return how many of `sentences` sources to encode at once, if padded to `width` tokens."""
+        batch_size = self.batch_size(width, sentences)
+        if self.encoder_tokens is None:
+            return batch_size if batch_size <= 8 else batch_size // 4
+        return min(max(1, self.encoder_tokens // width), batch_size)
 
 
 @dataclass(frozen=True)
@@ -184,6 +197,15 @@ def power_of_two(least: int) -> int:
 def forced_width(tokens: int) -> int:
     """Return the padded length for teacher forcing a pair whose longer sentence has `tokens`."""
     return max(32, power_of_two(tokens))
+
+
+def forced_rows(mesh: Mesh, width: int, logits: int) -> int:
+    """Return how many pairs of `width` tokens a device takes at once in teacher forcing.
+
+    They are few, because each token has a row of `logits`, which on a CPU should stay in a cache.
+    """
+    is_cpu = Backend.of(mesh).platform == "cpu"
+    return max(1, (128 if is_cpu and logits > 16_384 else 512) // width)
 
 
 def round_up_to_bucket(buckets: tuple[int, ...], least: int) -> int:

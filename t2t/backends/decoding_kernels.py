@@ -21,6 +21,9 @@ from t2t.backends.cpu import build
 ATTENTION, NORM, PRODUCTS = "attention (equation 1)", "the norm", "transposed and int8 weights"
 _TOP_K_BLOCK = 128
 
+Extensions = tuple[Float[Array, "rows k"], Int[Array, "rows k"], Int[Array, "rows k"]]
+"""The scores of a search's best extensions, the hypotheses that they extend, and their tokens."""
+
 # Jitting a method traces it once for each shape of its arguments, instead of once for each layer.
 jit_method = partial(jax.jit, static_argnums=0)
 
@@ -57,6 +60,10 @@ class Kernels:
         The encoder passes no `needed`. A decoding step passes a mask of the queries to compute.
         """
         return None
+
+    def skips_masked_keys(self, dtype: DTypeLike, d_k: int, d_v: int) -> bool:
+        """Whether attention never reads masked keys and values, rather than weighing them by 0."""
+        return False
 
     def norm(self, width: int) -> Callable[[Array, float, bool], Array] | None:
         """Return a kernel `f(x, epsilon, center)` that normalizes vectors, or None if none fits."""
@@ -95,15 +102,28 @@ class Kernels:
     def log_softmax(self, x: Float[Array, "*rows columns"]) -> Float[Array, "*rows columns"]:
         return jax.nn.log_softmax(x)
 
+    def best_extensions(
+        self,
+        logits: Float[Array, "sentences beams vocabulary"],
+        banned: Bool[Array, "#sentences #beams #vocabulary"],
+        needed: Bool[Array, "sentences beams"],
+        score: Callable[[Array], Array],
+        k: int,
+    ) -> Extensions:
+        """Return each sentence's `k` best extensions of a hypothesis by a token that is not banned.
+
+        `score` maps log-probabilities [sentences, beams, tokens] to the extensions' scores. It must
+        keep the order of a hypothesis's tokens. A hypothesis that is not `needed` may be left out.
+        """
+        return top_k(score(jnp.where(banned, -jnp.inf, self.log_softmax(logits))), k)
+
 
 def dot(left: Array, right: Array, axis: int, dtype: DTypeLike) -> Array:
     """Multiply two matrices into `dtype`, contracting axis 1 of `left` with `axis` of `right`."""
     return jax.lax.dot_general(left, right, (((1,), (axis,)), ((), ())), None, dtype)
 
 
-def top_k(
-    x: Float[Array, "rows parts columns"], k: int
-) -> tuple[Float[Array, "rows k"], Int[Array, "rows k"], Int[Array, "rows k"]]:
+def top_k(x: Float[Array, "rows parts columns"], k: int) -> Extensions:
     """Return the k largest values in each row of `x`, and their indices on its last two axes.
 
     A row is long, such as the scores of every beam and token, so it is cut into blocks. The k

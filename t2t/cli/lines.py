@@ -37,7 +37,9 @@ def load(
     If `is_short_lived`, traced programs are cached on disk, so the next command starts faster.
     """
     from t2t.backends import traced_cache
-    from t2t.inference import loading
+
+    with process.without_module("IPython"):  # Flax would import it, only to look for a notebook.
+        from t2t.inference import loading
 
     if process.is_a_command() and is_short_lived and not plugins:
         traced_cache.turn_on()

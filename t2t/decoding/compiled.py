@@ -31,6 +31,7 @@ from t2t.decoding.search import (
     ensemble,
 )
 from t2t.model import Transformer
+from t2t.model.attention import KeyValues
 from t2t.model.weights import build_decoding_model
 from t2t.parameters import Parameters
 
@@ -66,6 +67,14 @@ class StaticArgs:
     def __post_init__(self) -> None:
         kernels = fast_paths.checked_kernels(self.mesh, self.model_specs)
         object.__setattr__(self, "kernels", kernels)  # The dataclass is frozen.
+
+    @property
+    def skips_masked_keys(self) -> bool:
+        """Whether no model reads masked keys and values, so that even a NaN there does no harm."""
+        return all(
+            not spec.plugin and self.kernels.skips_masked_keys(spec.dtype, *spec.config.head_widths)
+            for spec in self.model_specs
+        )
 
 
 class DynamicArgs(NamedTuple):
@@ -105,18 +114,18 @@ class Progress(NamedTuple):
 def on_each_device(**jit_arguments: Any) -> Callable[[Callable[..., Any]], Callable[[Mesh], Any]]:
     """Return a decorator that jits `f(static_args, weights, rows, *others)`, sharding `rows`.
 
-    Each device gets its own part of `rows` and a full copy of the other arrays. Keyword arguments
-    must be static. Call the decorated function as `f(mesh)(...)`.
+    Each device gets its own part of `rows` and a full copy of the other arrays. Call the decorated
+    function as `f(mesh)(...)`.
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[[Mesh], Any]:
         @wraps(function)
-        def program(static_args: StaticArgs, *arrays: PyTree, **static: object) -> PyTree:
+        def program(static_args: StaticArgs, *arrays: PyTree) -> PyTree:
             specs = REPLICATED, BATCH_SHARDED, *(REPLICATED for _ in arrays[2:])
-            bound = partial(function, static_args, **static)
+            bound = partial(function, static_args)
             return sharding.shard_map(bound, static_args.mesh, specs, BATCH_SHARDED)(*arrays)
 
-        return jit_for_decoding(**{"static_argnames": "static_args"} | jit_arguments)(program)
+        return jit_for_decoding(static_argnames="static_args", **jit_arguments)(program)
 
     return decorate
 
@@ -160,19 +169,30 @@ def zeros(mesh: Mesh, shapes: tuple[tuple[tuple[int, ...], DTypeLike], ...]) -> 
     return jax.lax.with_sharding_constraint(leaves, NamedSharding(mesh, BATCH_SHARDED))
 
 
-@partial(jax.jit, static_argnames="mesh", donate_argnames="state")
-def move(mesh: Mesh, state: PyTree, other: PyTree, places: ArrayLike) -> PyTree:
+@partial(jax.jit, static_argnames=("mesh", "pads_cache"), donate_argnames="state")
+def move(mesh: Mesh, pads_cache: bool, state: PyTree, other: PyTree, places: ArrayLike) -> PyTree:
     """Copy row i of `other` into row `places[i]` of `state`, skipping rows whose place is -1.
 
     Both are states of a search. A row stays on its device, and is padded or cropped to fit.
+    Keys and values are most of a state. Unless `pads_cache`, those of the row's previous sentence
+    stay in place of the padding, where the masks hide them.
     """
+
+    def is_key_values(part: PyTree) -> bool:
+        return isinstance(part, KeyValues)
 
     def on_one_device(state: PyTree, other: PyTree, places: Array) -> PyTree:
         origins = jnp.argsort(places < 0)
 
         def move_row(count: Array, state: PyTree) -> PyTree:
             origin = origins[count]
-            return jax.tree.map(partial(_copy_row, origin, places[origin]), state, other)
+            copy = partial(_copy_row, origin, places[origin])
+
+            def copy_part(old: PyTree, new: PyTree) -> PyTree:
+                pads = pads_cache or not is_key_values(old)
+                return jax.tree.map(partial(copy, pads=pads), old, new)
+
+            return jax.tree.map(copy_part, state, other, is_leaf=is_key_values)
 
         return jax.lax.fori_loop(0, (places >= 0).sum(), move_row, state)
 
@@ -189,18 +209,20 @@ def build_models(static_args: StaticArgs, all_weights: list[Parameters]) -> list
 def _search(static_args: StaticArgs, dynamic_args: DynamicArgs, models: list[Transformer]) -> Any:
     """Build the beam search or sampler that `static_args` selects, with its rules to ban tokens."""
     kernels = static_args.kernels
-    step = ensemble([partial(decoder_step.step, model, kernels=kernels) for model in models])
+    members = [partial(decoder_step.step, model, kernels=kernels) for model in models]
+    step = ensemble(members, kernels)
     rules = _rules(static_args, dynamic_args)
     step = constraints.constrain(step, rules, static_args.special_tokens, static_args.language_ids)
     usual = step, static_args.end_id, static_args.beam, dynamic_args.alpha
-    penalty = PENALTIES[static_args.length_penalty]
+    shared: dict[str, Any] = {"kernels": kernels, "penalty": PENALTIES[static_args.length_penalty]}
     if sampling := static_args.sampling:
-        return Sampler(*usual, dynamic_args.temperature, sampling.top_k, sampling.top_p, penalty)
+        return Sampler(*usual, dynamic_args.temperature, sampling.top_k, sampling.top_p, **shared)
+    shared["best"] = static_args.best
     if static_args.has_phrases:
-        return ConstrainedSearch(*usual, static_args.best, penalty)
+        return ConstrainedSearch(*usual, **shared)
     if static_args.early_stopping or static_args.length_penalty == "power":
-        return TransformersSearch(*usual, static_args.best, penalty, static_args.early_stopping)
-    return BeamSearch(*usual, static_args.best, penalty)
+        return TransformersSearch(*usual, early_stopping=static_args.early_stopping, **shared)
+    return BeamSearch(*usual, **shared)
 
 
 def _rules(static_args: StaticArgs, dynamic_args: DynamicArgs) -> list[constraints.TokenMask]:
@@ -222,10 +244,11 @@ def _rules(static_args: StaticArgs, dynamic_args: DynamicArgs) -> list[constrain
     return rules
 
 
-@jax.jit
-def _copy_row(origin: Array, place: Array, leaf: Array, other: Array) -> Array:
-    """Return `leaf` with its row `place` replaced by row `origin` of `other`, padded or cropped."""
+@partial(jax.jit, static_argnames="pads")
+def _copy_row(origin: Array, place: Array, leaf: Array, other: Array, pads: bool) -> Array:
+    """Copy row `origin` of `other` over row `place` of `leaf`, cropped, and padded if `pads`."""
     row = jax.lax.dynamic_index_in_dim(other, origin, keepdims=False)
-    margins = [(0, new - old, 0) for new, old in zip(leaf.shape[1:], row.shape, strict=True)]
-    row = jax.lax.pad(row, jnp.zeros((), row.dtype), margins)
-    return jax.lax.dynamic_update_index_in_dim(leaf, row, place, axis=0)
+    margins = [new - old for new, old in zip(leaf.shape[1:], row.shape, strict=True)]
+    widths = [(0, margin if pads else min(margin, 0), 0) for margin in margins]
+    row = jax.lax.pad(row, jnp.zeros((), row.dtype), widths)
+    return jax.lax.dynamic_update_slice(leaf, row[None], (place, *[0] * row.ndim))

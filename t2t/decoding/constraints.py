@@ -20,8 +20,8 @@ from t2t.decoding.search import (
     BeamSearch,
     BeamState,
     Hypotheses,
+    Prediction,
     Step,
-    force_end,
     take_beams,
     token_at,
     with_token,
@@ -68,7 +68,7 @@ def constrain(
     special_tokens: int = 0,
     language_ids: Sequence[int] = (),
 ) -> Step:
-    """Wrap `step` to force each output's prefix, and then to apply the masks in `rules`.
+    """Wrap `step`, which bans nothing, to force each output's prefix and then to apply `rules`.
 
     The first `special_tokens` of a prefix are the model's own, such as a language token, and do not
     count in the score. Where a prefix has `DETECTED`, the likeliest of `language_ids` is forced.
@@ -78,24 +78,24 @@ def constrain(
         state: RuleState,
         tokens: Int[Array, "sentences beams"],
         parents: Int[Array, "sentences beams"],
-    ) -> tuple[Array, RuleState]:
+    ) -> tuple[Prediction, RuleState]:
         position = state.position
         history = with_token(take_beams(state.history, parents), position - 1, tokens)
-        log_probs, inner = step(state.inner, tokens, parents)
+        prediction, inner = step(state.inner, tokens, parents)
+        logits = prediction.logits
         banned = jnp.zeros((*tokens.shape, 1), bool)
         for rule in rules:
             banned |= rule(history, position, *state.source_facts)
         forced = token_at(state.prefix[:, None], position)[:, :, None]
         if language_ids:
             ids = jnp.array(language_ids)
-            likeliest = ids[log_probs[:, :1, ids].argmax(axis=2, keepdims=True)]
+            likeliest = ids[logits[:, :1, ids].argmax(axis=2, keepdims=True)]
             forced = jnp.where(forced == DETECTED, likeliest, forced)
-        if special_tokens:
-            log_probs = jnp.where((position < special_tokens)[:, None, None], 0, log_probs)
-        is_other = jnp.arange(log_probs.shape[2])[None, None] != forced
+        is_unscored = position < special_tokens if special_tokens else None
+        is_other = jnp.arange(logits.shape[2])[None, None] != forced
         banned = jnp.where((position < state.prefix_length)[:, None, None], is_other, banned)
         state = state._replace(position=position + 1, history=history, inner=inner)
-        return jnp.where(banned, -jnp.inf, log_probs), state
+        return Prediction(logits, banned, is_unscored), state
 
     return constrained
 
@@ -205,8 +205,8 @@ class ConstrainedSearch(BeamSearch):
         inner, (phrases, follows), matched = state.model
         length, sentences = state.length + 1, len(phrases)
         last_tokens = token_at(state.alive.tokens, state.length - 1)
-        log_probs, inner = self.step(inner, last_tokens, state.parents)
-        log_probs = force_end(log_probs, self.end_id, where=length >= state.limits)
+        prediction, inner = self.step(inner, last_tokens, state.parents)
+        log_probs = self._end_at_limit(prediction, length >= state.limits).log_probs(self.kernels)
         awaited = _next_phrase_tokens(phrases, matched)
 
         next_tokens, log_probs = self._extensions(log_probs, awaited)

@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from t2t.backends.decoding_kernels import Kernels
 from t2t.data.sides import Side
 from t2t.decoding import kv_cache
-from t2t.decoding.search import UNNEEDED, take_beams, with_token
+from t2t.decoding.search import UNNEEDED, Prediction, take_beams, with_token
 from t2t.model import Transformer, attention
 from t2t.model.attention import AttentionFn, KeyValues, attention_mask
 from t2t.model.matmul import with_needed_rows
@@ -74,13 +74,13 @@ def step(
     tokens: Int[Array, "sentences beams"],
     parents: Int[Array, "sentences beams"],
     kernels: Kernels,
-) -> tuple[Float[Array, "sentences beams vocabulary"], PyTree]:
-    """Run one decoder step, and return the next token's log-probabilities and the new state.
+) -> tuple[Prediction, PyTree]:
+    """Run one decoder step, and return the next token's logits and the new state.
 
     `tokens` and `parents` are as in `search.Step`.
     """
     if isinstance(state, UncachedState):
-        return _step_uncached(model, state, tokens, parents, kernels)
+        return _step_uncached(model, state, tokens, parents)
     needed = parents != UNNEEDED
     model = with_needed_rows(model, needed)
     beams, length = tokens.shape[1], state.capacity.shape[1]
@@ -117,7 +117,7 @@ def step(
     )
 
     state = state._replace(position=state.position + 1, cache=cache)
-    return kernels.log_softmax(model.embeddings.logits(hidden)), state
+    return Prediction(model.embeddings.logits(hidden)), state
 
 
 def start_uncached(
@@ -130,9 +130,9 @@ def start_uncached(
 
 
 def _step_uncached(
-    model: Transformer, state: UncachedState, tokens: Array, parents: Array, kernels: Kernels
-) -> tuple[Array, UncachedState]:
-    """Return the next token's log-probabilities and state, by decoding each whole hypothesis anew.
+    model: Transformer, state: UncachedState, tokens: Array, parents: Array
+) -> tuple[Prediction, UncachedState]:
+    """Return the next token's logits and the state, by decoding each whole hypothesis anew.
 
     That is slow, but it is the pass that training makes, so it is right for any plug-in.
     """
@@ -147,4 +147,4 @@ def _step_uncached(
     hidden = model.decode(memory, source, target)
     last = jnp.take_along_axis(hidden, position[:, None, None], axis=1, mode="clip")
     logits = model.embeddings.logits(last.reshape(sentences, beams, -1))
-    return kernels.log_softmax(logits), state._replace(position=state.position + 1, tokens=written)
+    return Prediction(logits), state._replace(position=state.position + 1, tokens=written)

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import compress, groupby, repeat
 from operator import itemgetter
 from typing import Any
@@ -14,8 +14,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import PyTree
 
-from t2t.backends import Backend, devices, multihost, sharding
-from t2t.backends.buckets import Buckets, ServingBuckets, forced_width, power_of_two
+from t2t.backends import Backend, devices, multihost, sharding, traced_cache
+from t2t.backends.buckets import Buckets, ServingBuckets, forced_rows, forced_width, power_of_two
 from t2t.config import DecodeConfig, Sampling
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Batch, Side, Source
@@ -42,8 +42,6 @@ from t2t.errors import UserError
 from t2t.parameters import Parameters
 from t2t.sizing.costs import search_bytes
 
-# The tokens per device in a teacher-forced batch. It is small, as each token has a row of logits.
-_TEACHER_FORCED_TOKENS = 512
 _SURELY_FITS = 10**8  # A search of fewer bytes is run without asking how much memory a device has.
 # Whisper's thresholds for a recording without speech (Radford et al. 2022, section 4.5).
 _NO_SPEECH_PROBABILITY = 0.6
@@ -196,29 +194,27 @@ class Engine:
 
     def attention(self, source: Source, target: list[int]) -> dict[str, np.ndarray]:
         """Return the first model's attention weights by kind, as [layers, heads, queries, keys]."""
-        program = teacher_forcing.attention(self.mesh)
-        ((_, weights),) = self._forward(program, [(source, target)])
+        ((_, weights),) = self._forward(teacher_forcing.attention, [(source, target)])
         read, written = slice(len(source)), self._target_span(target)
         spans = {"encoder": (read, read), "decoder": (written, written), "cross": (written, read)}
         return {kind: weights[kind][..., q, k] for kind, (q, k) in spans.items()}
 
     def cross_attentions(self, pairs: Sequence[TokenPair]) -> Iterator[tuple[int, np.ndarray]]:
         """Yield each pair's index and the first model's cross-attention, in no particular order."""
-        program = partial(teacher_forcing.attention(self.mesh), kinds=("cross",))
-        for index, weights in self._forward(program, pairs):
+        for index, weights in self._forward(teacher_forcing.cross_attention, pairs):
             source, target = pairs[index]
-            yield index, weights["cross"][..., self._target_span(target), : len(source)].copy()
+            yield index, weights[..., self._target_span(target), : len(source)].copy()
 
     def score_pairs(self, pairs: Sequence[TokenPair]) -> list[np.ndarray]:
         """Return the log-probability of each target token, as one array for each pair."""
-        rows = dict(self._forward(teacher_forcing.score_pairs(self.mesh), pairs))
+        rows = dict(self._forward(teacher_forcing.score_pairs, pairs))
         return [rows[index][self._target_span(target)] for index, (_, target) in enumerate(pairs)]
 
     def classify(self, sources: Sequence[Source]) -> np.ndarray:
         """Return each source's log-probabilities for the first output token: [sources, logits]."""
         result = np.zeros((len(sources), self.model_specs[0].logits), np.float32)
         pairs = [(source, [0]) for source in sources]
-        for index, row in self._forward(teacher_forcing.classify(self.mesh), pairs, target_width=1):
+        for index, row in self._forward(teacher_forcing.classify, pairs, target_width=1):
             result[index] = row
         return result
 
@@ -344,7 +340,7 @@ class Engine:
         )
 
     def _forward(
-        self, program: Callable[..., PyTree], pairs: Sequence[TokenPair], target_width: int = 0
+        self, program: Callable[[Mesh], Any], pairs: Sequence[TokenPair], target_width: int = 0
     ) -> Iterator[tuple[int, PyTree]]:
         """Run `program` on batches of similar length, and yield each pair's index and result."""
         devices.check_not_forked()
@@ -353,8 +349,9 @@ class Engine:
         widths = [forced_width(max(map(len, pair))) for pair in pairs]
         by_width = sorted(range(len(pairs)), key=widths.__getitem__)
         for width, group in groupby(by_width, widths.__getitem__):
-            indices, rows = list(group), self.mesh.size * max(1, _TEACHER_FORCED_TOKENS // width)
-            rows = rows if len(indices) > self.mesh.size else self.mesh.size
+            indices, rows = list(group), self.mesh.size
+            if len(indices) > self.mesh.size:
+                rows *= forced_rows(self.mesh, width, self.model_specs[0].logits)
             for first in range(0, len(indices), rows):
                 in_batch = indices[first : first + rows]
                 padded = [pairs[index] for index in in_batch] + [([], [])] * (rows - len(in_batch))
@@ -362,7 +359,11 @@ class Engine:
                 batch = Batch(Side.of(sources, width), Side.of(targets, target_width or width))
                 with devices.matmul_precision(self.model_specs[0].dtype):
                     placed = sharding.to_devices(batch, self.mesh, sharding.BATCH_SHARDED)
-                    result = sharding.to_host(program(static_args, self.weights, placed))
+                    arrays = self.weights, placed
+                    jitted = program(self.mesh)
+                    result = sharding.to_host(
+                        traced_cache.call(jitted, self.mesh, (static_args,), *arrays)
+                    )
                 for row, index in enumerate(in_batch):
                     yield index, jax.tree.map(itemgetter(row), result)
 

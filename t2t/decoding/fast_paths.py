@@ -134,7 +134,8 @@ def _largest_cache_error(model_spec: ModelSpec) -> float:
             position = state.position[:, None]
             target_rows = rows * _BEAMS + (beams + position) % _BEAMS
             tokens = target.values[target_rows, position - 1]
-            log_probs, state = decoder_step.step(model, state, tokens, jnp.array(parents), kernels)
+            found, state = decoder_step.step(model, state, tokens, jnp.array(parents), kernels)
+            log_probs = found.log_probs(kernels)
             return state, jnp.abs(log_probs - expected[target_rows, position]).max()
 
         return jax.lax.scan(step, first, jnp.arange(length))[1].max()

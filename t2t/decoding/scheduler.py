@@ -8,12 +8,13 @@ There are two schedulers because a file's sentences are all known at the start: 
 by length, and each shape can be compiled when it is first needed. A server can do neither.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice, product
+from itertools import compress, islice, product
 from typing import NamedTuple
 
 import jax
@@ -136,16 +137,17 @@ class _Scheduler(ABC):
         destinations = np.full(old.owners.shape, _FREE, np.int32)
         for device, (new_owners, old_owners) in enumerate(zip(new.owners, old.owners, strict=True)):
             free, taken = np.flatnonzero(new_owners == _FREE), np.flatnonzero(old_owners != _FREE)
-            for destination, origin in zip(free, taken, strict=False):
-                new_owners[destination], old_owners[origin] = old_owners[origin], _FREE
-                destinations[device, origin] = destination
+            free, taken = free[: len(taken)], taken[: len(free)]
+            new_owners[free], destinations[device, taken] = old_owners[taken], free
+            old_owners[taken] = _FREE
         if (destinations != _FREE).any():
             if new.state is None:
                 self._allocate(new)
             mesh = self._mesh
             on_devices = sharding.to_devices(destinations.ravel(), mesh, sharding.BATCH_SHARDED)
             arrays = new.state, old.state, on_devices
-            new.state = traced_cache.call(compiled.move, mesh, (mesh,), *arrays)
+            pads_cache = not self._static_args.skips_masked_keys
+            new.state = traced_cache.call(compiled.move, mesh, (mesh, pads_cache), *arrays)
 
     def _advance(
         self, rows: _Rows, steps: int
@@ -156,14 +158,12 @@ class _Scheduler(ABC):
         """
         rows.state, progress = self._run(compiled.advance, rows.state, steps)
         is_done, row_lengths, (tokens, scores) = sharding.to_host(progress)
-        lengths, finished = {}, {}
-        for row in np.flatnonzero(rows.owners != _FREE):
-            index = int(rows.owners.flat[row])
-            lengths[index] = int(row_lengths[row])
-            if is_done[row]:
-                rows.owners.flat[row] = _FREE
-                finished[index] = self._hypotheses(tokens[row], scores[row])
-        return lengths, finished
+        is_taken, owners = rows.owners.ravel() != _FREE, rows.owners.ravel().tolist()
+        lengths = dict(compress(zip(owners, row_lengths.tolist(), strict=True), is_taken))
+        done = np.flatnonzero(is_taken & is_done)
+        rows.owners.flat[done] = _FREE
+        results = map(self._hypotheses, tokens[done].tolist(), scores[done].tolist())
+        return lengths, {owners[row]: each for row, each in zip(done, results, strict=True)}
 
     def _row_layout(self, length: int) -> _RowLayout:
         batch = self._batch(self._free_rows(self._group_size(length), length), [])
@@ -188,12 +188,12 @@ class _Scheduler(ABC):
         batch = RequestBatch(*sides, *counts, required)
         return sharding.to_devices(batch, self._mesh, sharding.BATCH_SHARDED)
 
-    def _hypotheses(self, tokens: np.ndarray, scores: np.ndarray) -> list[Hypothesis]:
+    def _hypotheses(self, tokens: list[list[int]], scores: list[float]) -> list[Hypothesis]:
         start, end_id = self._static_args.special_tokens, self._static_args.end_id
         return [
             Hypothesis(row[start : row.index(end_id)], score)
-            for row, score in zip(tokens.tolist(), scores.tolist(), strict=True)
-            if np.isfinite(score)
+            for row, score in zip(tokens, scores, strict=True)
+            if math.isfinite(score)
         ]
 
 
@@ -232,9 +232,7 @@ class OfflineScheduler(_Scheduler):
             yield from finished.items()
 
     def _group_size(self, length: int) -> int:
-        return self._buckets.encoder_batch_size(
-            self._buckets.batch_size(length, self._sentences_per_device), length
-        )
+        return self._buckets.encoder_batch_size(length, self._sentences_per_device)
 
     def _choose_shape(self) -> None:
         """Resize the active batch and its KV cache to suit the current and the next sentences.
@@ -242,8 +240,8 @@ class OfflineScheduler(_Scheduler):
         The cache grows as soon as it must, but shrinks only if it leaves the outputs room to grow.
         """
         buckets, active = self._buckets, self._active
-        coming = [*(n for group in self._waiting for n in group.sentences), *islice(self._queue, 1)]
-        indices = [*active.sentences, *coming]
+        coming = [*(group.sentences for group in self._waiting), *islice(self._queue, 1)]
+        indices = np.hstack([active.sentences, *coming])
         widest, longest = self._widths[indices].max(), self._output_lengths[indices].max()
         needed = buckets.cache_length(int(max(widest, longest + 1)))
         ample = buckets.cache_length(int(_OUTPUT_GROWTH * max(widest, longest)))

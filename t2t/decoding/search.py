@@ -9,17 +9,52 @@ own, and can enlarge a state by padding it with zeros.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree, Shaped, UInt32
 
-from t2t.backends.decoding_kernels import top_k
+from t2t.backends.decoding_kernels import Extensions, Kernels
 
-Step = Callable[[PyTree, Array, Array], tuple[Array, PyTree]]
-"""`step(state, tokens, parents)` returns the next token's log-probabilities, and the next state.
+
+class Prediction(NamedTuple):
+    """A model's logits for each hypothesis's next token, and what the search's rules make of them.
+
+    The rules are kept apart from the logits, so that a kernel can apply them in one pass.
+    """
+
+    logits: Float[Array, "sentences beams vocabulary"]
+    banned: Bool[ArrayLike, "#sentences #beams #vocabulary"] = np.zeros((1, 1, 1), bool)
+    is_unscored: Bool[Array, " sentences"] | None = None
+    """Where the one token that is allowed does not count in the score."""
+
+    def log_probs(self, kernels: Kernels) -> Float[Array, "sentences beams vocabulary"]:
+        return self._cost(jnp.where(self.banned, -jnp.inf, kernels.log_softmax(self.logits)))
+
+    def best_extensions(self, scores: Array, needed: Array, k: int, kernels: Kernels) -> Extensions:
+        """Return the `k` best extensions of each sentence's hypotheses, which have `scores`."""
+
+        def score(log_probs: Array) -> Array:
+            return scores[:, :, None] + self._cost(log_probs)
+
+        return kernels.best_extensions(self.logits, jnp.asarray(self.banned), needed, score, k)
+
+    def ending(self, end_id: int, where: Bool[Array, " sentences"]) -> "Prediction":
+        """Return this prediction with only the end token allowed where `where` is True."""
+        is_other = (jnp.arange(self.logits.shape[2]) != end_id)[None, None]
+        return self._replace(banned=(where[:, None, None] & is_other) | self.banned)
+
+    def _cost(self, log_probs: Array) -> Array:
+        if self.is_unscored is None:
+            return log_probs
+        return jnp.where(self.is_unscored[:, None, None] & jnp.isfinite(log_probs), 0, log_probs)
+
+
+Step = Callable[[PyTree, Array, Array], tuple[Prediction, PyTree]]
+"""`step(state, tokens, parents)` returns the prediction of the next token, and the next state.
 
 Hypothesis j is now hypothesis `parents[j]` of the previous call, followed by `tokens[j]`. In the
 first call both arguments mean nothing.
@@ -70,6 +105,7 @@ class Search(ABC):
     end_id: int
     beam: int
     alpha: ArrayLike
+    kernels: Kernels = field(default=Kernels(), kw_only=True)
 
     def advance(self, state: PyTree, steps: ArrayLike) -> PyTree:
         """Extend the hypotheses by `steps` tokens, or until every sentence is done."""
@@ -135,15 +171,17 @@ class BeamSearch(Search):
         """One step: add a token to each live hypothesis, and keep the best of the extensions."""
         length = state.length + 1
         last_tokens = token_at(state.alive.tokens, state.length - 1)
-        parents = jnp.where(self._is_needed(state), state.parents, UNNEEDED)
-        log_probs, model = self.step(state.model, last_tokens, parents)
-        log_probs = self._end_at_limit(log_probs, length >= state.limits)
-        totals = state.alive.scores[:, :, None] + log_probs
+        needed = self._is_needed(state)
+        parents = jnp.where(needed, state.parents, UNNEEDED)
+        prediction, model = self.step(state.model, last_tokens, parents)
+        prediction = self._end_at_limit(prediction, length >= state.limits)
 
         # Take twice as many extensions as beams. Each beam has only one extension that ends, so a
         # full beam remains alive. A beam of 1 takes just one extension, which is greedy search.
         extensions = 1 if self.beam == 1 else 2 * self.beam
-        scores, parents, next_tokens = top_k(totals, extensions)
+        scores, parents, next_tokens = prediction.best_extensions(
+            state.alive.scores, needed, extensions, self.kernels
+        )
         tokens = with_token(take_beams(state.alive.tokens, parents), state.length, next_tokens)
         ends = next_tokens == self.end_id
 
@@ -154,9 +192,8 @@ class BeamSearch(Search):
         parents = take_beams(parents, survivors)
         return BeamState(length, state.limits, state.wanted, alive, finished, parents, model)
 
-    def _end_at_limit(self, log_probs: Array, is_last: Array) -> Array:
-        """Return the log-probabilities, allowing only the end token where `is_last` is True."""
-        return force_end(log_probs, self.end_id, where=is_last)
+    def _end_at_limit(self, prediction: Prediction, is_last: Array) -> Prediction:
+        return prediction.ending(self.end_id, where=is_last)
 
     def _finished(self, state: BeamState, ended: Hypotheses) -> Hypotheses:
         """Apply the length penalty to `ended`, merge with `state.finished`, and return the best."""
@@ -193,9 +230,11 @@ class TransformersSearch(BeamSearch):
         scores = jnp.where(stops[:, None], -jnp.inf, state.alive.scores)
         return state._replace(alive=state.alive._replace(scores=scores))
 
-    def _end_at_limit(self, log_probs: Array, is_last: Array) -> Array:
-        log_probs = super()._end_at_limit(log_probs, is_last)
-        return jnp.where(is_last[:, None, None] & jnp.isfinite(log_probs), 0, log_probs)
+    def _end_at_limit(self, prediction: Prediction, is_last: Array) -> Prediction:
+        is_unscored = (
+            is_last if prediction.is_unscored is None else is_last | prediction.is_unscored
+        )
+        return super()._end_at_limit(prediction, is_last)._replace(is_unscored=is_unscored)
 
     def _finished(self, state: BeamState, ended: Hypotheses) -> Hypotheses:
         may_end = (jnp.arange(ended.scores.shape[1]) < self.beam)[None]
@@ -247,8 +286,8 @@ class Sampler(Search):
     def _extend(self, state: SamplingState) -> SamplingState:
         (tokens, scores), length = state.drawn, state.length + 1
         itself = jnp.where(state.is_open, jnp.arange(self.beam)[None], UNNEEDED)
-        log_probs, model = self.step(state.model, token_at(tokens, state.length - 1), itself)
-        log_probs = force_end(log_probs, self.end_id, where=length >= state.limits)
+        prediction, model = self.step(state.model, token_at(tokens, state.length - 1), itself)
+        log_probs = prediction.ending(self.end_id, length >= state.limits).log_probs(self.kernels)
 
         def draw(seed: Array, position: Array, logits: Array) -> Array:
             key = jax.random.fold_in(jax.random.key(seed), position)
@@ -285,25 +324,19 @@ def mean_probability(log_probs: Sequence[Array]) -> Array:
     return jax.nn.logsumexp(jnp.stack(log_probs), axis=0) - math.log(len(log_probs))
 
 
-def ensemble(steps: Sequence[Step]) -> Step:
+def ensemble(steps: Sequence[Step], kernels: Kernels) -> Step:
     """Combine several models' step functions into one, whose state is the list of their states."""
 
-    def step(states: list[PyTree], tokens: Array, parents: Array) -> tuple[Array, list[PyTree]]:
+    def step(states: list[PyTree], tokens: Array, parents: Array) -> tuple[Prediction, PyTree]:
         members = zip(steps, states, strict=True)
         results = [member_step(state, tokens, parents) for member_step, state in members]
-        return mean_probability([scored for scored, _ in results]), [new for _, new in results]
+        (prediction, *others), new_states = zip(*results, strict=True)
+        if others:
+            log_probs = [each.log_probs(kernels) for each in (prediction, *others)]
+            prediction = Prediction(mean_probability(log_probs))
+        return prediction, list(new_states)
 
     return step
-
-
-def force_end(
-    log_probs: Float[Array, "sentences beams vocabulary"],
-    end_id: int,
-    where: Bool[Array, " sentences"],
-) -> Float[Array, "sentences beams vocabulary"]:
-    """Return the log-probabilities, with only the end token allowed where `where` is True."""
-    is_other = jnp.arange(log_probs.shape[2])[None, None] != end_id
-    return jnp.where(is_other & where[:, None, None], -jnp.inf, log_probs)
 
 
 def take_beams(

@@ -1,5 +1,6 @@
 """Teacher forcing: one pass over given pairs, for each token's probability and its attention."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import jax
@@ -36,12 +37,18 @@ def classify(
     return mean_probability([jax.nn.log_softmax(model(*batch)[:, 0]) for model in models])
 
 
-@on_each_device(static_argnames=("static_args", "kinds"))
-def attention(
-    static_args: StaticArgs,
-    weights: list[Parameters],
-    batch: Batch,
-    kinds: tuple[str, ...] = ATTENTION_KINDS,
+@on_each_device()
+def attention(static_args: StaticArgs, weights: list[Parameters], batch: Batch) -> dict[str, Array]:
+    return _attention(static_args, weights, batch, ATTENTION_KINDS)
+
+
+@on_each_device()
+def cross_attention(static_args: StaticArgs, weights: list[Parameters], batch: Batch) -> Array:
+    return _attention(static_args, weights, batch, ["cross"])["cross"]
+
+
+def _attention(
+    static_args: StaticArgs, weights: list[Parameters], batch: Batch, kinds: Sequence[str]
 ) -> dict[str, Array]:
     """Return the first model's attention weights by kind: [pairs, layers, heads, queries, keys]."""
     model = build_models(static_args, weights)[0]

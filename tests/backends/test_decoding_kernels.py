@@ -81,9 +81,25 @@ def test_a_needed_row_is_the_same_whichever_others_are_needed(kernels, count):
     np.testing.assert_allclose(some[needed], (x @ weight.T)[needed], atol=1e-4)
 
 
+@pytest.mark.parametrize(("size", "k"), [(5, 2), (9, 8), (50, 1), (1003, 8), (4096, 40)])
+def test_the_best_extensions_are_those_of_a_full_sort(kernels, size, k):
+    logits, scores = 3 * normal(3, 2, size), normal(3, 2)
+    banned = normal(3, 1, size) > 1
+    banned[0, 0, logits[0, 0].argmax()], banned[1, 0, -1] = True, False
+    logits[1, 1, -1] = 20  # It lies beyond the last whole vector.
+    needed = np.ones((3, 2), bool)
+    found = kernels.best_extensions(logits, banned, needed, lambda x: x + scores[..., None], k)
+    totals = logits - np.log(np.exp(np.float64(logits)).sum(2, keepdims=True)) + scores[..., None]
+    totals = np.where(banned, -np.inf, totals).reshape(3, -1)
+    places = np.argsort(-totals)[:, :k]
+    np.testing.assert_allclose(found[0], np.take_along_axis(totals, places, 1), atol=1e-4)
+    np.testing.assert_array_equal(found[1:], np.divmod(places, size))
+
+
 @ON_A_CPU
 @pytest.mark.parametrize(
-    ("width", "slots", "biased"), [(32, 1, 1), (64, 37, 1), (32, 9, 4), (96, 9, 4), (5, 9, 4)]
+    ("width", "slots", "biased"),
+    [(32, 1, 1), (64, 37, 1), (32, 9, 4), (96, 9, 4), (24, 9, 1), (5, 9, 4)],
 )
 def test_attention_equals_equation_1(kernels, width, slots, biased):
     queries, bias = 3 * normal(3, 2, 4, width), normal(3, 2, biased, slots)
@@ -97,7 +113,9 @@ def test_attention_equals_equation_1(kernels, width, slots, biased):
 
 
 @ON_A_CPU
-@pytest.mark.parametrize(("width", "length", "biased"), [(32, 9, 1), (64, 53, 53), (64, 48, 1)])
+@pytest.mark.parametrize(
+    ("width", "length", "biased"), [(32, 9, 1), (64, 53, 53), (48, 48, 1), (24, 20, 1)]
+)
 def test_an_encoders_attention_equals_equation_1(kernels, width, length, biased):
     queries, keys, values = 2 * normal(3, 3, 2, length, width)
     bias, places = normal(3, 2, biased, length), np.arange(length)

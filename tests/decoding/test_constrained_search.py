@@ -27,8 +27,9 @@ PHRASES = st.lists(
 @partial(jax.jit, static_argnames="beam")
 def search(table, phrases, beam):
     def step(state, tokens, parents):  # The toy's vocabulary is narrower than a wide beam.
-        log_probs, state = toy_step(table, state, tokens, parents)
-        return jnp.pad(log_probs, [(0, 0), (0, 0), (0, 60)], constant_values=-jnp.inf), state
+        prediction, state = toy_step(table, state, tokens, parents)
+        logits = jnp.pad(prediction.logits, [(0, 0), (0, 0), (0, 60)], constant_values=-jnp.inf)
+        return prediction._replace(logits=logits), state
 
     beams = ConstrainedSearch(step, END, beam, 0.6)
     state = beams.start(with_phrases(toy_state(1, beam), phrases, beam), jnp.array([LIMIT]), LIMIT)

@@ -9,7 +9,7 @@ import pytest
 from t2t.backends import devices, sharding
 from t2t.backends.buckets import Buckets
 from t2t.backends.decoding_kernels import Kernels
-from t2t.config import DecodeConfig
+from t2t.config import DecodeConfig, Sampling
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Side
 from t2t.decoding import compiled, decoder_step
@@ -51,7 +51,8 @@ def test_cached_and_uncached_logits_are_equal_while_beams_change_places(change):
         if position:
             prefixes = np.take_along_axis(prefixes, parents[:, :, None], axis=1)
             prefixes[:, :, position - 1] = tokens
-        log_probs, state = step(state, tokens, parents)
+        prediction, state = step(state, tokens, parents)
+        log_probs = prediction.log_probs(Kernels())
         logits = uncached(Side.of(prefixes.reshape(-1, length).tolist()))[:, position]
         np.testing.assert_allclose(log_probs.reshape(6, -1), jax.nn.log_softmax(logits), atol=1e-5)
 
@@ -60,13 +61,15 @@ def test_cached_and_uncached_logits_are_equal_while_beams_change_places(change):
 def search():
     model_spec = ModelSpec(toys.model_config(encoder_layers=1, decoder_layers=1), toys.VOCABULARY)
 
-    def search(sources, device_count, scale=1, alpha=3.0):
+    def search(sources, device_count, scale=1, alpha=3.0, sampling=None):
         mesh = devices.make_mesh(device_count)
         weights = {name: tensor * scale for name, tensor in toys.jittered(model_spec).items()}
         placed = [sharding.to_devices(transpose_matrices(weights), mesh)]
         engine = Engine((model_spec,), placed, mesh, END, unusable_ids=(0,), blank_ids=(0, END))
-        options = SearchOptions(DecodeConfig(beam=3, extra_length=4, alpha=alpha))
-        return [best for (best,) in engine.search(sources, options)]
+        options = SearchOptions(
+            DecodeConfig(beam=3, extra_length=4, alpha=alpha), sampling=sampling
+        )
+        return [best for best, *_ in engine.search(sources, options)]
 
     return search
 
@@ -88,6 +91,21 @@ def test_other_weights_lengths_and_alphas_compile_nothing_again(search, monkeypa
     search(toys.sentences([3]), 1)
     monkeypatch.setattr(compiled, "_search", None)  # Tracing would call it.
     assert search(toys.sentences([20]), 1, scale=2, alpha=0.1)
+
+
+def test_another_temperature_takes_effect_and_compiles_nothing_again(search, monkeypatch):
+    sources = toys.sentences([9, 5])
+    hot = search(sources, 1, sampling=Sampling(temperature=5))
+    monkeypatch.setattr(compiled, "_search", None)
+    cold = [search(sources, 1, sampling=Sampling(temperature=1e-6, seed=n)) for n in (0, 1)]
+    assert cold[0] == cold[1] != hot
+
+
+def test_a_long_file_gets_the_translations_of_a_short_one(search):
+    """So many sentences are encoded in narrower shapes, and take over rows that longer ones had."""
+    sources = toys.sentences([3, 20, 7, 15, 16, 17])
+    few, many = search(sources, 1, alpha=0.6), search(sources * 260, 1, alpha=0.6)
+    assert [found.tokens for found in many] == [found.tokens for found in few] * 260
 
 
 @pytest.mark.parametrize("as_accelerator", [False, True])
@@ -117,6 +135,24 @@ def test_sentences_keep_their_scores_while_they_come_go_and_grow(monkeypatch, as
     expected = (right[:, :, 0] * targets.segments).sum(axis=1) / ((5 + lengths) / 6) ** 9
     assert [best.score for best in found] == pytest.approx(expected.tolist(), rel=1e-4)
     assert lengths.max() > 8
+
+
+@pytest.mark.parametrize("as_accelerator", [False, True])
+def test_a_sentence_that_is_not_finite_spoils_none_that_takes_its_row(monkeypatch, as_accelerator):
+    if as_accelerator:
+        monkeypatch.setattr(Kernels, "of", lambda mesh: Kernels())
+    layers = {"encoder_layers": 1, "decoder_layers": 1, "embeddings": "separate"}
+    config = toys.model_config(**layers, d_model=32, heads=1)
+    model_spec, mesh = ModelSpec(config, toys.VOCABULARY), devices.make_mesh(1)
+    shapes = Buckets(1, 1, 1000, steps_per_call=3, shortest=8, skips_unused_cache=True)
+    monkeypatch.setattr(Buckets, "of", lambda *_: shapes)
+    weights = {name: np.array(tensor) for name, tensor in toys.jittered(model_spec).items()}
+    weights["embeddings.source"][5] = np.nan
+    placed = [sharding.to_devices(transpose_matrices(weights), mesh)]
+    engine = Engine((model_spec,), placed, mesh, END, (), ())
+    options = SearchOptions(DecodeConfig(beam=1, extra_length=4))
+    spoiled, healthy = engine.search([[5] * 12 + [END], [4, END]], options)
+    assert not spoiled and len(healthy) == 1
 
 
 def test_a_search_frees_its_kv_cache_without_the_garbage_collector():

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from t2t.backends.decoding_kernels import Kernels
 from t2t.decoding import constraints
-from t2t.decoding.search import UNNEEDED, BeamSearch, Sampler, ensemble
+from t2t.decoding.search import UNNEEDED, BeamSearch, Prediction, Sampler, ensemble
 
 SIZE, END, LIMIT = 4, 2, 4
 PREFIXES = sum(SIZE**length for length in range(LIMIT))
@@ -19,9 +20,11 @@ def toy_step(table, state, tokens, parents):
     """A model whose row in `table` depends on the whole prefix, numbered as a tree's nodes are."""
     nodes, started = state
     nodes = jnp.where(started, jnp.take_along_axis(nodes, parents, 1) * SIZE + tokens + 1, 0)
-    # What the search says that it does not need gets the most flattering answer possible.
-    log_probs = jnp.where((parents == UNNEEDED)[:, :, None], 0, table[nodes])
-    return log_probs, (nodes, jnp.ones_like(started))
+    # What the search says that it does not need gets the most flattering answer possible,
+    # which is to end at no cost.
+    flattering = jnp.where(jnp.arange(SIZE) == END, 0, -1e4)[None, None]
+    logits = jnp.where((parents == UNNEEDED)[:, :, None], flattering, table[nodes])
+    return Prediction(logits), (nodes, jnp.ones_like(started))
 
 
 def toy_state(sentences, beam):
@@ -130,6 +133,7 @@ NEVER_REPEAT = {n: constraints.no_repeat_ngram(n, SIZE) for n in (1, 2)}
 def test_blocking_gives_the_best_of_those_that_repeat_nothing(n, seed):
     table = random_table(seed).copy()
     table[: 1 + SIZE + SIZE**2, END] -= 8  # Ending early is dear.
+    table = np.asarray(jax.nn.log_softmax(table))
 
     def repeats(row):
         grams = [tuple(row[i : i + n]) for i in range(len(row) - n + 1)]
@@ -141,7 +145,8 @@ def test_blocking_gives_the_best_of_those_that_repeat_nothing(n, seed):
 
 def test_an_ensemble_is_the_model_of_the_mean_probabilities():
     tables = [jnp.asarray(random_table(seed)) for seed in (1, 2)]
-    beams = BeamSearch(ensemble([partial(toy_step, table) for table in tables]), END, 27, 0.6, 3)
+    step = ensemble([partial(toy_step, table) for table in tables], Kernels())
+    beams = BeamSearch(step, END, 27, 0.6, 3)
     state = beams.start([toy_state(1, 27)] * 2, jnp.array([LIMIT]), LIMIT)
     expected = brute_force(np.log(np.exp(tables).mean(axis=0)), LIMIT, 0.6)[:3]
     scores = beams.finish(beams.advance(state, LIMIT)).scores[0]

@@ -134,6 +134,7 @@ def test_the_cache_follows_each_beams_own_word():
     step = jax.jit(partial(decoder_step.step, model, kernels=Kernels()))
     state = jax.jit(lambda: decoder_step.start(model, Side.of([source]), 2, 4, Kernels()))()
     for tokens, parents in ([0, 0], [0, 0]), ([7, 3], [0, 0]), ([4, 8], [1, 0]):
-        log_probs, state = step(state, np.array([tokens]), np.array([parents]))
+        prediction, state = step(state, np.array([tokens]), np.array([parents]))
+    log_probs = prediction.log_probs(Kernels())
     logits = jax.jit(partial(model))(Side.of([source] * 2), Side.of([[3, 4, 0], [7, 8, 0]]))
     np.testing.assert_allclose(log_probs[0], jax.nn.log_softmax(logits[:, 2]), atol=1e-5)

@@ -21,12 +21,14 @@ static void attend_to(const std::vector<int64_t>& places, const float* query, co
     int64_t at[4];
     for (int i = 0; i < 4; i++) at[i] = places[std::min(first + i, count - 1)];
     Floats sums[4] = {};
-    for (int64_t d = 0; d < width; d += 16) EACH(i, 4) {
+    int64_t d = 0;
+    for (; d + 16 <= width; d += 16) EACH(i, 4) {
       const int64_t offset = at[i] * width + d;
       EACH(j, 2) sums[i] += load(query + d + 8 * j) * load(keys + offset + 8 * j);
       __builtin_prefetch(keys + next_head + offset, 0, 2);
       __builtin_prefetch(values + next_head + offset, 0, 2);
     }
+    if (d < width) EACH(i, 4) sums[i] += load(query + d) * load(keys + at[i] * width + d);
     __m128 biases = {bias[at[0]], bias[at[1]], bias[at[2]], bias[at[3]]};
     _mm_storeu_ps(scores + first, totals(sums[0], sums[1], sums[2], sums[3]) * scale + biases);
   }
@@ -36,7 +38,8 @@ static void attend_to(const std::vector<int64_t>& places, const float* query, co
     _mm256_storeu_ps(scores + i, exponential(load(scores + i) - log_total));
   int64_t d = 0;
   for (; d + 64 <= width; d += 64) weighted_sum<8>(places, scores, values + d, width, y + d);
-  if (d < width) weighted_sum<4>(places, scores, values + d, width, y + d);  // The width is a multiple of 32.
+  for (; d + 32 <= width; d += 32) weighted_sum<4>(places, scores, values + d, width, y + d);
+  for (; d < width; d += 8) weighted_sum<1>(places, scores, values + d, width, y + d);  // The width is a multiple of 8.
 }
 
 // Queries [batch heads queries width], keys, values, mask [batch queries keys] and bias [batch heads

@@ -28,7 +28,7 @@ _AVX512_FEATURES = frozenset({"avx512bw", "avx512_vnni"})
 _BUILD_ERRORS = OSError, UserError, subprocess.CalledProcessError
 _MAX_ERROR_LENGTH = 1000  # The most characters of the compiler's error output to show.
 _KERNELS: tuple[str, ...] = "float_product", "int8_product", "log_sum_exp_of_rows", "normalize"
-_KERNELS += "attend", "attend_densely"
+_KERNELS += "attend", "attend_densely", "likeliest"
 _building = threading.Lock()
 
 

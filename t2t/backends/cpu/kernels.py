@@ -15,11 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.lax import optimization_barrier
 from jax.sharding import Mesh
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
 from t2t.backends.checking import fast_paths_allowed
 from t2t.backends.cpu import build
-from t2t.backends.decoding_kernels import ATTENTION, NORM, Kernels, dot, jit_method
+from t2t.backends.decoding_kernels import ATTENTION, NORM, Extensions, Kernels, dot, jit_method
 from t2t.runtime import machine
 
 _FEW_ROWS = 8  # With this many rows or fewer, reading the weights dominates a product's time.
@@ -52,6 +53,10 @@ class CpuKernels(Kernels):
             return None if needed is None else self.attend
         return partial(self.attend, needed=needed)
 
+    def skips_masked_keys(self, dtype: DTypeLike, d_k: int, d_v: int) -> bool:
+        fits_the_cpp = dtype == jnp.float32 and d_k == d_v and d_k % 8 == 0
+        return self.has_avx2 and ATTENTION not in self.plain_parts and fits_the_cpp
+
     def norm(self, width: int) -> Callable[[Array, float, bool], Array] | None:
         is_usable = self.has_avx2 and width % 8 == 0 and NORM not in self.plain_parts
         return self._normalize if is_usable else None
@@ -62,10 +67,11 @@ class CpuKernels(Kernels):
     ) -> Array:
         if scales is not None:  # The C++ reads raw bytes, so the types must be exactly these.
             x, weight, scales = x.astype(jnp.float32), weight.astype(jnp.int8), jnp.float32(scales)
-        # The C++ needs at least four outputs, and rows of whole 32-byte vectors.
-        fits = weight.shape[1] * weight.dtype.itemsize % 32 == 0 and len(weight) >= 4
         has_types = scales is not None or x.dtype == weight.dtype == jnp.float32
-        if self.has_avx2 and fits and has_types and weight.size > 0:
+        if self.has_avx2 and has_types and len(weight) >= 4 and weight.size > 0:
+            # The C++ reads rows of whole 32-byte vectors, and four outputs at a time.
+            if padding := -weight.shape[1] % (32 // weight.dtype.itemsize):
+                x, weight = (jnp.pad(each, [(0, 0), (0, padding)]) for each in (x, weight))
             kernel = "float_product" if scales is None else "int8_product"
             needed = jnp.ones(len(x), bool) if needed is None else needed
             arrays = jax.tree.leaves([x, weight, needed, scales])
@@ -83,6 +89,20 @@ class CpuKernels(Kernels):
         if not self.has_avx2 or x.dtype != jnp.float32 or x.shape[-1] < 8:
             return super().log_softmax(x)
         return x - self._call("log_sum_exp_of_rows", (*x.shape[:-1], 1), x.reshape(-1, x.shape[-1]))
+
+    def best_extensions(
+        self, logits: Array, banned: Array, needed: Array, score: Callable[[Array], Array], k: int
+    ) -> Extensions:
+        sentences, beams, size = logits.shape
+        if not self.has_avx2 or logits.dtype != jnp.float32 or size < 8:
+            return super().best_extensions(logits, banned, needed, score, k)
+        # XLA would write and read all the logits several times. The C++ finishes a row at a time.
+        rows = (jnp.broadcast_to(x, logits.shape).reshape(-1, size) for x in (logits, banned))
+        likeliest = self._call("likeliest", (sentences * beams, 2, k), *rows, needed.ravel())
+        log_probs, tokens = likeliest.reshape(sentences, beams, 2, k).transpose(2, 0, 1, 3)
+        scores, places = jax.lax.top_k(score(log_probs).reshape(sentences, -1), k)
+        tokens = jnp.take_along_axis(tokens.reshape(sentences, -1), places, axis=1)
+        return scores, places // k, tokens.astype(jnp.int32)
 
     @jit_method
     def attend(
@@ -106,10 +126,11 @@ class CpuKernels(Kernels):
             bias = jnp.broadcast_to(bias, (batch, heads, count, slots))
             queries, bias = (x.reshape(*keys.shape[:2], group * count, -1) for x in (queries, bias))
             return self.attend(queries, keys, values, mask, bias).reshape(batch, heads, count, d_v)
-        is_fp32 = queries.dtype == keys.dtype == values.dtype == jnp.float32
-        if self.has_avx2 and is_fp32 and d_k == d_v and d_k % 32 == 0:
+        has_one_type = queries.dtype == keys.dtype == values.dtype
+        if has_one_type and self.skips_masked_keys(keys.dtype, d_k, d_v):
             arrays = queries, keys, values, jnp.broadcast_to(mask, (batch, count, slots)), bias
-            kernel = "attend_densely" if count == slots > _FEW_ROWS else "attend"
+            is_dense = count == slots > _FEW_ROWS and d_k % 16 == 0  # Its tiles are 16 wide.
+            kernel = "attend_densely" if is_dense else "attend"
             return self._call(kernel, (batch, heads, count, d_v), *arrays)
         # Put the few queries on the right of the product, because XLA repacks the right operand.
         columns = optimization_barrier(queries.swapaxes(2, 3))
