@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Int, PyTree, UInt32
@@ -88,7 +89,7 @@ class DynamicArgs(NamedTuple):
     """The tokens that show as nothing or as white space."""
     alpha: ArrayLike
     """The exponent of the length penalty."""
-    temperature: ArrayLike = 1.0
+    temperature: ArrayLike = np.float32(1)
     """What sampling divides the log-probabilities by."""
 
 
