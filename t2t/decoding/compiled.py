@@ -15,7 +15,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Int, PyTree, UInt32
 
-from t2t.backends import jit_for_decoding, sharding
+from t2t.backends import jit_for_decoding, sharding, traced_cache
 from t2t.backends.decoding_kernels import Kernels
 from t2t.backends.sharding import BATCH_SHARDED, REPLICATED
 from t2t.config import Sampling
@@ -116,7 +116,7 @@ def on_each_device(**jit_arguments: Any) -> Callable[[Callable[..., Any]], Calla
     """Return a decorator that jits `f(static_args, weights, rows, *others)`, sharding `rows`.
 
     Each device gets its own part of `rows` and a full copy of the other arrays. Call the decorated
-    function as `f(mesh)(...)`.
+    function with `run`, or get its jitted form as `f(mesh)`.
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[[Mesh], Any]:
@@ -129,6 +129,12 @@ def on_each_device(**jit_arguments: Any) -> Callable[[Callable[..., Any]], Calla
         return jit_for_decoding(static_argnames="static_args", **jit_arguments)(program)
 
     return decorate
+
+
+def run(program: Callable[[Mesh], Any], static_args: StaticArgs, *arrays: PyTree) -> PyTree:
+    """Call a function decorated with `on_each_device`, by way of the cache of traced programs."""
+    mesh = static_args.mesh
+    return traced_cache.call(program(mesh), mesh, (static_args,), *arrays)
 
 
 @on_each_device()

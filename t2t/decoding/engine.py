@@ -14,13 +14,13 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import PyTree
 
-from t2t.backends import Backend, devices, multihost, sharding, traced_cache
+from t2t.backends import Backend, devices, multihost, sharding
 from t2t.backends.buckets import Buckets, ServingBuckets, forced_rows, forced_width, power_of_two
 from t2t.config import DecodeConfig, Sampling
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Batch, Side, Source
 from t2t.data.tokenizers.protocol import Framing
-from t2t.decoding import teacher_forcing
+from t2t.decoding import compiled, teacher_forcing
 from t2t.decoding.compiled import DynamicArgs, StaticArgs
 from t2t.decoding.constraints import MIN_CONSTRAINED_BEAM, Phrase
 from t2t.decoding.requests import (
@@ -359,11 +359,8 @@ class Engine:
                 batch = Batch(Side.of(sources, width), Side.of(targets, target_width or width))
                 with devices.matmul_precision(self.model_specs[0].dtype):
                     placed = sharding.to_devices(batch, self.mesh, sharding.BATCH_SHARDED)
-                    arrays = self.weights, placed
-                    jitted = program(self.mesh)
-                    result = sharding.to_host(
-                        traced_cache.call(jitted, self.mesh, (static_args,), *arrays)
-                    )
+                    on_devices = compiled.run(program, static_args, self.weights, placed)
+                    result = sharding.to_host(on_devices)
                 for row, index in enumerate(in_batch):
                     yield index, jax.tree.map(itemgetter(row), result)
 

@@ -172,8 +172,7 @@ class _Scheduler(ABC):
         return [(leaf.shape[1:], leaf.dtype) for leaf in leaves], tree
 
     def _run(self, program: Callable[[Mesh], PyTree], *arrays: PyTree) -> PyTree:
-        mesh, static_args, arrays = self._mesh, self._static_args, (self._dynamic_args, *arrays)
-        return traced_cache.call(program(mesh), mesh, (static_args,), *arrays)
+        return compiled.run(program, self._static_args, self._dynamic_args, *arrays)
 
     def _batch(
         self, rows: _Rows, inputs: Sequence[SearchInput] | Mapping[int, SearchInput]
