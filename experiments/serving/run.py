@@ -110,7 +110,8 @@ if __name__ == "__main__":
     begun, server = time.monotonic(), psutil.Popen(command, stderr=subprocess.PIPE, text=True)
     try:
         ready = next(line for line in server.stderr if line.startswith("Ready"))
-        print(f"Ready after {time.monotonic() - begun:.0f} s")
+        used = f"{sum(server.cpu_times()[:2]):.1f} CPU s, {server.memory_info().rss / 1e6:,.0f} MB"
+        print(f"Ready after {time.monotonic() - begun:.1f} s: {used}")
         port = int(ready.split(":")[2].split(".")[0])
         capacity, right = compare(port, options.model, lines_of(options.text)[:: options.every])
         if not options.no_overload:

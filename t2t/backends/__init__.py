@@ -36,6 +36,13 @@ _GPU_TRAINING_OPTIONS: dict[str, Any] = _GPU_MATMUL_OPTIONS | {
 _GPU_DECODING_OPTIONS: dict[str, Any] = _GPU_MATMUL_OPTIONS | {
     "xla_disable_hlo_passes": "cublas-pad-for-gemms"
 }
+# Decoding keeps every core busy with searches of their own, or with the threads of the C++ kernels.
+# So dividing each small operation among threads would only add waiting.
+_CPU_DECODING_OPTIONS: dict[str, Any] = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_llvm_disable_expensive_passes": True,  # It compiles sooner, and runs no slower.
+}
 
 
 @dataclass(frozen=True)
@@ -100,9 +107,11 @@ TPU = Backend("tpu", compiles_in_device_memory=False)
 
 def xla_options(mesh: Mesh, is_decoding: bool = False) -> dict[str, Any]:
     """Return XLA's options for the mesh's devices, except those that the user set in XLA_FLAGS."""
-    if mesh.devices.flat[0].platform != "gpu":
+    flags, platform = os.environ.get("XLA_FLAGS", ""), mesh.devices.flat[0].platform
+    if platform == "cpu" and is_decoding:  # All supported releases of XLA know these options.
+        return {name: x for name, x in _CPU_DECODING_OPTIONS.items() if name not in flags}
+    if platform != "gpu":
         return {}
-    flags = os.environ.get("XLA_FLAGS", "")
     options = _GPU_DECODING_OPTIONS if is_decoding else _GPU_TRAINING_OPTIONS
     return {name: x for name, x in options.items() if name not in flags and _xla_knows(name, x)}
 

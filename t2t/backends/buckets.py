@@ -20,6 +20,7 @@ _LARGE_MODEL = 10_000_000
 # The memory for a CPU device's keys and values, unless four times the weights' memory is more.
 _CPU_CACHE_BYTES = 256 * 2**20
 _AMPLE_CACHE = 128  # Few outputs outgrow this many tokens, so a cache this long is seldom copied.
+_SERVED_LENGTHS: tuple[int, ...] = 32, 64, 128
 _USUAL_HYPOTHESES, _MOST_HYPOTHESES = 1024, 4096  # Batch sizes for one accelerator, in hypotheses.
 # An accelerator's batch exceeds `_USUAL_HYPOTHESES` only if the input has this many times as many
 # sentences as the batch holds. With fewer, the batch would be mostly empty long before the end.
@@ -55,6 +56,8 @@ class Buckets:
     """The limit on hypotheses times cache length, which is the size of one layer's KV cache."""
     steps_per_call: int
     """The decoding steps between two checks for finished sentences."""
+    fewest_rows: int = 1
+    """The smallest batch. Where empty rows cost little, a larger one saves compiling."""
     shortest: int = 32
     """The smallest width to which a source is padded."""
     encoder_tokens: int | None = None
@@ -94,7 +97,7 @@ class Buckets:
     def _for_cpu(cls, search: SearchSettings, weights: Parameters, sentences: int) -> "Buckets":
         beam = search.beam
         if search.has_phrases:  # Few sentences need the constrained search, so compile few shapes.
-            return cls(beam, 32, 12_288, steps_per_call=4, shortest=64)
+            return cls(beam, 16, 12_288, steps_per_call=4, fewest_rows=4, shortest=64)
         # With the C++ kernels padding costs little, so few shapes are enough. But all hosts must
         # compile the same shapes, and some hosts may lack the kernels.
         padding_is_cheap = search.kernels.has_avx2 and not search.mesh.is_multi_process
@@ -115,7 +118,9 @@ class Buckets:
         else:
             buckets, many = cls(beam, 128, entries, steps_per_call=4, encoder_tokens=2048), 1500
         # Only many sentences repay the compiling of an encoder for short sources.
-        return replace(buckets, shortest=16 if sentences >= many else 64, skips_unused_cache=True)
+        shortest = 16 if sentences >= many else 64
+        fewest = 1 if sentences == 1 else max(1, buckets.most_hypotheses // (4 * beam))
+        return replace(buckets, fewest_rows=fewest, shortest=shortest, skips_unused_cache=True)
 
     def source_width(self, tokens: int) -> int:
         """Return the width to which a source with `tokens` tokens is padded for encoding."""
@@ -138,7 +143,7 @@ class Buckets:
         `length` is the length of that cache, in tokens.
         """
         most = max(1, min(self.most_hypotheses, self.most_cache_entries // length) // self.beam)
-        return min(1 << most.bit_length() - 1, power_of_two(sentences))
+        return min(1 << most.bit_length() - 1, power_of_two(max(sentences, self.fewest_rows)))
 
     def encoder_batch_size(self, width: int, sentences: int) -> int:
         """Return how many of `sentences` sources to encode at once, if padded to `width` tokens."""
@@ -175,16 +180,19 @@ class ServingBuckets:
         if search.has_phrases:  # Few sentences need the constrained search, so compile few shapes.
             return [cls((2,), (longest,), _buckets_covering((64, widest), widest), 1, 4)]
         larger = (size for size in (4, 16, 64) if size * search.beam <= offline.most_hypotheses)
-        if Backend.of(search.mesh).platform != "cpu":
-            encoder_batch_size, steps = 8, offline.steps_per_call
-        elif _is_large(weights):
-            encoder_batch_size, steps = 1, offline.steps_per_call
-        else:  # For a small model, a call costs as much as a few steps, so run more steps per call.
-            encoder_batch_size, steps = 8 if search.kernels.has_avx2 else 2, 6
-        pads_more = offline.skips_unused_cache and _is_large(weights)
-        lengths = (64, 128, 256) if pads_more else (32, 64, 128)
-        covering = _buckets_covering(lengths, longest), _buckets_covering(lengths, widest)
-        usual = cls((1, *larger), *covering, encoder_batch_size, steps)
+        sizes = 1, *larger
+        widths = lengths = _SERVED_LENGTHS
+        encoder_batch_size, steps = 8, offline.steps_per_call
+        is_cpu = Backend.of(search.mesh).platform == "cpu"
+        if is_cpu and _is_large(weights):
+            encoder_batch_size = 1
+        elif is_cpu:  # For a small model, a call costs as much as a few steps, so run more at once.
+            encoder_batch_size, steps = 8 if search.kernels.has_avx2 else 2, 12
+        if offline.skips_unused_cache:  # Padding costs little, and fewer shapes compile sooner.
+            sizes = tuple(sorted({min(2, sizes[-1]), sizes[-1]}))
+            widths, lengths = ((64, 256), (256,)) if _is_large(weights) else ((32, 128), (128,))
+        covering = _buckets_covering(lengths, longest), _buckets_covering(widths, widest)
+        usual = cls(sizes, *covering, encoder_batch_size, steps)
         rare = cls((1,), (longest,), (widest,), 1, steps)
         return [usual, rare] if longest > lengths[-1] else [usual]
 
@@ -194,9 +202,12 @@ def power_of_two(least: int) -> int:
     return 1 << max(0, least - 1).bit_length()
 
 
-def forced_width(tokens: int) -> int:
-    """Return the padded length for teacher forcing a pair whose longer sentence has `tokens`."""
-    return max(32, power_of_two(tokens))
+def forced_width(tokens: int, are_few: bool = False) -> int:
+    """Return the padded length for teacher forcing a pair whose longer sentence has `tokens`.
+
+    If the pairs `are_few`, their padding costs less than compiling one more shape.
+    """
+    return max(64 if are_few else 32, power_of_two(tokens))
 
 
 def forced_rows(mesh: Mesh, width: int, logits: int) -> int:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
 from t2t.backends import Backend
 from t2t.backends.checking import fast_paths_allowed
@@ -19,6 +19,7 @@ from t2t.backends.cpu import build
 
 # The parts of the model for which decoding has a fast path, as messages name them.
 ATTENTION, NORM, PRODUCTS = "attention (equation 1)", "the norm", "transposed and int8 weights"
+ANY_TOKEN = -1  # In place of the only token that may come next, where there is a choice.
 _TOP_K_BLOCK = 128
 
 Extensions = tuple[Float[Array, "rows k"], Int[Array, "rows k"], Int[Array, "rows k"]]
@@ -50,6 +51,10 @@ class Kernels:
         if Backend.of(mesh).platform == "cpu" and fast_paths_allowed():
             build.build_in_background()
 
+    def shared_by(self, streams: int) -> "Kernels":
+        """Return the kernels for one of `streams` searches that run at the same time."""
+        return self
+
     def fast_paths(self) -> list[str]:
         """List the optimized replacements for model code that decoding uses with these kernels."""
         return [] if PRODUCTS in self.plain_parts else [PRODUCTS]
@@ -64,6 +69,13 @@ class Kernels:
     def skips_masked_keys(self, dtype: DTypeLike, d_k: int, d_v: int) -> bool:
         """Whether attention never reads masked keys and values, rather than weighing them by 0."""
         return False
+
+    def unwritten(self, shape: tuple[int, ...], dtype: DTypeLike, number: int) -> Array:
+        """Return an array with any content, for a KV cache. Use it only if `skips_masked_keys`.
+
+        `number` must differ between the arrays of one program.
+        """
+        return jnp.zeros(shape, dtype)
 
     def norm(self, width: int) -> Callable[[Array, float, bool], Array] | None:
         """Return a kernel `f(x, epsilon, center)` that normalizes vectors, or None if none fits."""
@@ -102,20 +114,32 @@ class Kernels:
     def log_softmax(self, x: Float[Array, "*rows columns"]) -> Float[Array, "*rows columns"]:
         return jax.nn.log_softmax(x)
 
+    def allowed_log_probs(
+        self,
+        logits: Float[Array, "sentences beams vocabulary"],
+        banned: Bool[ArrayLike, "#sentences #beams #vocabulary"],
+        only: Int[ArrayLike, " #sentences"],
+    ) -> Float[Array, "sentences beams vocabulary"]:
+        """Return log-probabilities, with minus infinity for tokens that may not come next."""
+        token = jnp.asarray(only)[:, None, None]
+        is_other = (token != ANY_TOKEN) & (token != jnp.arange(logits.shape[2])[None, None])
+        return jnp.where(is_other | banned, -jnp.inf, self.log_softmax(logits))
+
     def best_extensions(
         self,
         logits: Float[Array, "sentences beams vocabulary"],
-        banned: Bool[Array, "#sentences #beams #vocabulary"],
+        banned: Bool[ArrayLike, "#sentences #beams #vocabulary"],
+        only: Int[ArrayLike, " #sentences"],
         needed: Bool[Array, "sentences beams"],
         score: Callable[[Array], Array],
         k: int,
     ) -> Extensions:
-        """Return each sentence's `k` best extensions of a hypothesis by a token that is not banned.
+        """Return each sentence's `k` best extensions of a hypothesis by a token that is allowed.
 
         `score` maps log-probabilities [sentences, beams, tokens] to the extensions' scores. It must
         keep the order of a hypothesis's tokens. A hypothesis that is not `needed` may be left out.
         """
-        return top_k(score(jnp.where(banned, -jnp.inf, self.log_softmax(logits))), k)
+        return top_k(score(self.allowed_log_probs(logits, banned, only)), k)
 
 
 def dot(left: Array, right: Array, axis: int, dtype: DTypeLike) -> Array:

@@ -13,6 +13,7 @@ import hashlib
 import os
 import pickle
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
@@ -37,6 +38,7 @@ _DIGEST_BYTES = 32
 _MOST_BYTES = 100 * 2**20  # One model's programs take a few megabytes.
 _JAX_CACHE_IS_ON = "jax_enable_compilation_cache"
 _is_on = False
+_loading = threading.RLock()  # Compiling changes JAX's config, which is part of every key.
 _programs: dict[Any, Callable[..., Any]] = {}
 
 
@@ -53,8 +55,13 @@ def remembered(
 
     A result is stored only if `keep` accepts it.
     """
-    if not (file := _file_for(key)):
-        return make()
+    with _loading:
+        if file := _file_for(key):
+            return _read_or_make(file, make, keep)
+    return make()
+
+
+def _read_or_make(file: Path, make: Callable[[], Result], keep: Callable[[Result], bool]) -> Result:
     with contextlib.suppress(OSError):
         stored = file.read_bytes()
         digest, content = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
@@ -81,19 +88,28 @@ def call(jitted: Any, mesh: Mesh, static: tuple[Any, ...], *arrays: Any) -> Any:
     leaves, tree = jax.tree.flatten(arrays)
     shapes = tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
     if (signature := (jitted, static, tree, shapes)) not in _programs:
-        described = jitted.__name__, static, str(tree), shapes
-        if not _file_for(described):
-            return jitted(*static, *arrays)
-
-        def compile_and_serialize() -> Any:
-            with _without_jax_cache():
-                return serialize_executable.serialize(jitted.lower(*static, *arrays).compile())
-
-        program, inputs, outputs = remembered(described, compile_and_serialize)
-        _programs[signature] = serialize_executable.deserialize_and_load(
-            program, inputs, outputs, execution_devices=list(mesh.devices.flat)
-        )
+        with _loading:  # Several streams need the same program, which only the first loads.
+            if signature not in _programs:
+                described = jitted.__name__, static, str(tree), shapes
+                _programs[signature] = _load(jitted, mesh, static, arrays, described)
     return _programs[signature](*arrays)
+
+
+def _load(
+    jitted: Any, mesh: Mesh, static: tuple[Any, ...], arrays: tuple[Any, ...], key: object
+) -> Callable[..., Any]:
+    """Return the program for `arrays` from the disk, after compiling it if it is not there."""
+    if not _file_for(key):
+        return functools.partial(jitted, *static)
+
+    def compile_and_serialize() -> Any:
+        with _without_jax_cache():
+            return serialize_executable.serialize(jitted.lower(*static, *arrays).compile())
+
+    program, inputs, outputs = remembered(key, compile_and_serialize)
+    return serialize_executable.deserialize_and_load(
+        program, inputs, outputs, execution_devices=list(mesh.devices.flat)
+    )
 
 
 def _evict_least_recently_used(folder: Path) -> None:
@@ -153,7 +169,7 @@ def _as_json(value: Any) -> Any:
             return list(map(_as_json, value))
         case frozenset():
             return sorted(value)
-        case np.dtype() | type():
+        case np.dtype() | type() | jax.tree_util.PyTreeDef():
             return str(value)
         case Mesh():
             return value.device_ids.tolist()

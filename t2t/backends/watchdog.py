@@ -64,7 +64,12 @@ class _Watchdog:
                     multihost.end_all(complaint, 128 + self.stop_signal if self.stop_signal else 2)
 
 
-_watchdog = functools.cache(_Watchdog)
+_only_watchdog, _starting = functools.cache(_Watchdog), threading.Lock()
+
+
+def _watchdog() -> _Watchdog:
+    with _starting:  # Two threads that call a cached function at once would each start one.
+        return _only_watchdog()
 
 
 @contextlib.contextmanager

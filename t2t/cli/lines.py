@@ -30,18 +30,17 @@ def load(
     prompt: str | None,
     plugins: "Plugins",
     checkpoint: int | None = None,
-    is_short_lived: bool = True,
 ) -> "Predictor":
     """Load `models` as `t2t.load` does. In the `t2t` program, also tune process-wide settings.
 
-    If `is_short_lived`, traced programs are cached on disk, so the next command starts faster.
+    The program also caches traced programs on disk, so the next command starts faster.
     """
     from t2t.backends import traced_cache
 
     with process.without_module("IPython"):  # Flax would import it, only to look for a notebook.
         from t2t.inference import loading
 
-    if process.is_a_command() and is_short_lived and not plugins:
+    if process.is_a_command() and not plugins:
         traced_cache.turn_on()
     predictor = loading.load(
         *models,

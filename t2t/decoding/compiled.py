@@ -6,12 +6,13 @@ The schedulers call these. Each device works on its own rows, and waits for no o
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial, wraps
+from itertools import count
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding
+from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Int, PyTree, UInt32
 
@@ -23,6 +24,7 @@ from t2t.config.spec import ModelSpec
 from t2t.data.sides import Side
 from t2t.decoding import constraints, decoder_step, fast_paths
 from t2t.decoding.constraints import ConstrainedSearch, Phrases, with_phrases
+from t2t.decoding.kv_cache import KVCache
 from t2t.decoding.search import (
     PENALTIES,
     BeamSearch,
@@ -62,11 +64,15 @@ class StaticArgs:
     """An upper bound on output length. If None, the KV cache is as long as the padded source."""
     length_penalty: str = "paper"
     early_stopping: bool = False
+    is_int8: bool = False
+    """Whether every model's weights are in int8."""
+    streams: int = 1
+    """How many searches share the devices at a time."""
     kernels: Kernels = field(init=False)
     """The mesh's kernels that match the models' code. This field is part of jit's cache key."""
 
     def __post_init__(self) -> None:
-        kernels = fast_paths.checked_kernels(self.mesh, self.model_specs)
+        kernels = fast_paths.checked_kernels(self.mesh, self.model_specs).shared_by(self.streams)
         object.__setattr__(self, "kernels", kernels)  # The dataclass is frozen.
 
     @property
@@ -76,6 +82,12 @@ class StaticArgs:
             not spec.plugin and self.kernels.skips_masked_keys(spec.dtype, *spec.config.head_widths)
             for spec in self.model_specs
         )
+
+    @property
+    def cache_dtype(self) -> DTypeLike | None:
+        """fp16 if the keys and values are kept in that, which is far finer than int8 products."""
+        has_keys = all(spec.config.attention == "full" for spec in self.model_specs)
+        return jnp.float16 if self.is_int8 and has_keys and self.skips_masked_keys else None
 
 
 class DynamicArgs(NamedTuple):
@@ -102,6 +114,13 @@ class RequestBatch(NamedTuple):
     seeds: UInt32[ArrayLike, " sentences"]  # For sampling.
     wanted: Int[ArrayLike, " sentences"]  # How many best hypotheses beam search must find.
     phrases: Phrases | None
+
+
+class RowLayout(NamedTuple):
+    """The shape and type of each array in one row of a search's state, and the tree they form."""
+
+    arrays: tuple[tuple[tuple[int, ...], np.dtype], ...]
+    tree: Any
 
 
 class Progress(NamedTuple):
@@ -131,10 +150,15 @@ def on_each_device(**jit_arguments: Any) -> Callable[[Callable[..., Any]], Calla
     return decorate
 
 
-def run(program: Callable[[Mesh], Any], static_args: StaticArgs, *arrays: PyTree) -> PyTree:
-    """Call a function decorated with `on_each_device`, by way of the cache of traced programs."""
+def run(
+    program: Callable[[Mesh], Any],
+    static_args: StaticArgs,
+    *arrays: PyTree,
+    constants: tuple[Any, ...] = (),
+) -> PyTree:
+    """Call a program by way of the cache of traced programs. `constants` are further static."""
     mesh = static_args.mesh
-    return traced_cache.call(program(mesh), mesh, (static_args,), *arrays)
+    return traced_cache.call(program(mesh), mesh, (static_args, *constants), *arrays)
 
 
 @on_each_device()
@@ -146,17 +170,21 @@ def start(static_args: StaticArgs, dynamic_args: DynamicArgs, sentences: Request
     source, prefix, limits, seeds, wanted, phrases = sentences
     beam, length = static_args.beam, prefix.values.shape[1]
     models, states = build_models(static_args, dynamic_args.weights), list[PyTree]()
+    kernels = static_args.kernels
     for spec, model in zip(static_args.model_specs, models, strict=True):
-        is_cached = fast_paths.can_use_cache(spec)
-        start_model = decoder_step.start if is_cached else decoder_step.start_uncached
-        states.append(start_model(model, source, beam, length, static_args.kernels))
+        if fast_paths.can_use_cache(spec):
+            dtype = static_args.cache_dtype
+            states.append(decoder_step.start(model, source, beam, length, kernels, dtype))
+        else:
+            states.append(decoder_step.start_uncached(model, source, beam, length))
     rule = static_args.model_specs[0].output_layer.constraint
     facts = rule.start(source.values, source.segments > 0, limits) if rule else ()
     state: PyTree = constraints.start(states, beam, prefix.values, prefix.segments.sum(1), facts)
     if phrases is not None:
         state = with_phrases(state, phrases, beam)
     search = _search(static_args, dynamic_args, models)
-    return search.start(state, limits, length, seeds if static_args.sampling else wanted)
+    state = search.start(state, limits, length, seeds if static_args.sampling else wanted)
+    return _leave_unwritten(static_args, state, KVCache)
 
 
 @on_each_device(donate_argnames="state")
@@ -169,42 +197,75 @@ def advance(
     return state, Progress(search.is_done(state), state.length, search.finish(state))
 
 
-@partial(jax.jit, static_argnames=("mesh", "shapes"))
-def zeros(mesh: Mesh, shapes: tuple[tuple[tuple[int, ...], DTypeLike], ...]) -> list[Array]:
-    """Return zero arrays sharded by batch, which form the state of a search with no sentences."""
-    leaves = [jnp.zeros(shape, dtype) for shape, dtype in shapes]
-    return jax.lax.with_sharding_constraint(leaves, NamedSharding(mesh, BATCH_SHARDED))
+@jit_for_decoding(static_argnames=("static_args", "layout", "rows"))
+def allocate(static_args: StaticArgs, layout: RowLayout, rows: int) -> PyTree:
+    """Return the state of a search with `rows` free rows on each device, which hold zeros."""
+
+    def on_one_device() -> PyTree:
+        zeros = [jnp.zeros((rows, *shape), dtype) for shape, dtype in layout.arrays]
+        return _leave_unwritten(static_args, layout.tree.unflatten(zeros), KeyValues)
+
+    return sharding.shard_map(on_one_device, static_args.mesh, (), BATCH_SHARDED)()
 
 
-@partial(jax.jit, static_argnames=("mesh", "pads_cache"), donate_argnames="state")
-def move(mesh: Mesh, pads_cache: bool, state: PyTree, other: PyTree, places: ArrayLike) -> PyTree:
+@jit_for_decoding(static_argnames=("static_args", "is_new"), donate_argnames="state")
+def move(
+    static_args: StaticArgs, is_new: bool, state: PyTree, other: PyTree, places: ArrayLike
+) -> PyTree:
     """Copy row i of `other` into row `places[i]` of `state`, skipping rows whose place is -1.
 
-    Both are states of a search. A row stays on its device, and is padded or cropped to fit.
-    Keys and values are most of a state. Unless `pads_cache`, those of the row's previous sentence
-    stay in place of the padding, where the masks hide them.
+    Both are states of a search, and `is_new` says that `other` has not been advanced. A row stays
+    on its device, and is padded or cropped to fit. Keys and values are most of a state. If the
+    kernels skip masked keys, those of the row's previous sentence stay where the masks hide them.
     """
-
-    def is_key_values(part: PyTree) -> bool:
-        return isinstance(part, KeyValues)
+    skips = static_args.skips_masked_keys
 
     def on_one_device(state: PyTree, other: PyTree, places: Array) -> PyTree:
         origins = jnp.argsort(places < 0)
 
         def move_row(count: Array, state: PyTree) -> PyTree:
-            origin = origins[count]
-            copy = partial(_copy_row, origin, places[origin])
+            copy = partial(_copy_row, origins[count], places[origins[count]])
 
             def copy_part(old: PyTree, new: PyTree) -> PyTree:
-                pads = pads_cache or not is_key_values(old)
+                if isinstance(old, KVCache):
+                    layers = old.layers if is_new and skips else copy_parts(old.layers, new.layers)
+                    return KVCache(layers, *copy_parts(old[1:], new[1:]))
+                pads = not (skips and isinstance(old, KeyValues))
                 return jax.tree.map(partial(copy, pads=pads), old, new)
 
-            return jax.tree.map(copy_part, state, other, is_leaf=is_key_values)
+            copy_parts = partial(jax.tree.map, copy_part, is_leaf=_is_a(KVCache, KeyValues))
+            return copy_parts(state, other)
 
         return jax.lax.fori_loop(0, (places >= 0).sum(), move_row, state)
 
-    on_all_devices = sharding.shard_map(on_one_device, mesh, BATCH_SHARDED, BATCH_SHARDED)
-    return on_all_devices(state, other, places)
+    on_all = sharding.shard_map(on_one_device, static_args.mesh, BATCH_SHARDED, BATCH_SHARDED)
+    return on_all(state, other, places)
+
+
+def _leave_unwritten(static_args: StaticArgs, state: PyTree, within: type) -> PyTree:
+    """Replace the empty keys and values in the parts of type `within` with unwritten memory.
+
+    Memory that is never written costs nothing, and most sentences are far shorter than their rows.
+    """
+    if not static_args.skips_masked_keys or jax.config.values["jax_debug_nans"]:
+        return state
+    numbers, unwritten = count(), static_args.kernels.unwritten
+
+    def replace(old: KeyValues) -> KeyValues:
+        return KeyValues(*(unwritten(x.shape, x.dtype, next(numbers)) for x in old))
+
+    return _map_parts(partial(_map_parts, replace, KeyValues), within, state)
+
+
+def _map_parts(function: Callable[[Any], PyTree], kind: type, tree: PyTree) -> PyTree:
+    """Apply `function` to each part of `tree` that is a `kind`, and keep the other parts."""
+    return jax.tree.map(
+        lambda part: function(part) if isinstance(part, kind) else part, tree, is_leaf=_is_a(kind)
+    )
+
+
+def _is_a(*kinds: type) -> Callable[[PyTree], bool]:
+    return lambda part: isinstance(part, kinds)
 
 
 def build_models(static_args: StaticArgs, all_weights: list[Parameters]) -> list[Transformer]:

@@ -14,9 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from t2t.backends.decoding_kernels import top_k
+from t2t.backends.decoding_kernels import ANY_TOKEN, top_k
 from t2t.data.tokenizers.protocol import DETECTED
 from t2t.decoding.search import (
+    UNNEEDED,
     BeamSearch,
     BeamState,
     Hypotheses,
@@ -92,10 +93,11 @@ def constrain(
             likeliest = ids[logits[:, :1, ids].argmax(axis=2, keepdims=True)]
             forced = jnp.where(forced == DETECTED, likeliest, forced)
         is_unscored = position < special_tokens if special_tokens else None
-        is_other = jnp.arange(logits.shape[2])[None, None] != forced
-        banned = jnp.where((position < state.prefix_length)[:, None, None], is_other, banned)
+        is_forced = position < state.prefix_length
+        banned &= ~is_forced[:, None, None]
+        only = jnp.where(is_forced, forced[:, 0, 0], ANY_TOKEN)
         state = state._replace(position=position + 1, history=history, inner=inner)
-        return Prediction(logits, banned, is_unscored), state
+        return Prediction(logits, banned, is_unscored, only), state
 
     return constrained
 
@@ -116,7 +118,7 @@ def suppress_empty_output(
         is_first = (position == special_tokens)[:, None, None]
         is_second = (position == special_tokens + 1)[:, None, None]
         follows_blank = is_second & blank[history[:, :, special_tokens, None]]
-        is_end = (jnp.arange(len(blank)) == end_id)[None, None]
+        is_end = (np.arange(len(blank)) == end_id)[None, None]
         return unusable[None, None] | (is_first & is_end) | (follows_blank & blank[None, None])
 
     return rule
@@ -205,7 +207,8 @@ class ConstrainedSearch(BeamSearch):
         inner, (phrases, follows), matched = state.model
         length, sentences = state.length + 1, len(phrases)
         last_tokens = token_at(state.alive.tokens, state.length - 1)
-        prediction, inner = self.step(inner, last_tokens, state.parents)
+        parents = jnp.where(self.is_done(state)[:, None], UNNEEDED, state.parents)
+        prediction, inner = self.step(inner, last_tokens, parents)
         log_probs = self._end_at_limit(prediction, length >= state.limits).log_probs(self.kernels)
         awaited = _next_phrase_tokens(phrases, matched)
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from t2t.backends.decoding_kernels import Kernels
@@ -45,9 +46,17 @@ class UncachedState(NamedTuple):
 
 
 def start(
-    model: Transformer, source: Side, beams: int, length: int, kernels: Kernels
+    model: Transformer,
+    source: Side,
+    beams: int,
+    length: int,
+    kernels: Kernels,
+    cache_dtype: DTypeLike | None = None,
 ) -> CachedState:
-    """Encode `source`, one sentence per row, and return a state with a cache for `length` steps."""
+    """Encode `source`, one sentence per row, and return a state with a cache for `length` steps.
+
+    Keys and values are kept in `cache_dtype`, or by default in the model's dtype.
+    """
 
     def encoder_attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:
         attend = kernels.attention() or attention.scaled_dot_product_attention
@@ -57,6 +66,8 @@ def start(
     model = with_needed_rows(model, is_real)
     memory = model.encode(source, attention=encoder_attention)
     memories = model.decoder.cross_attention_kv(memory)
+    if cache_dtype:
+        memories = jax.tree.map(partial(kv_cache.cast, dtype=cache_dtype), memories)
     hint, sentences = model.parts.decoder_hint, len(memory)
     return CachedState(
         position=jnp.zeros(sentences, jnp.int32),
@@ -120,9 +131,7 @@ def step(
     return Prediction(model.embeddings.logits(hidden)), state
 
 
-def start_uncached(
-    model: Transformer, source: Side, beams: int, length: int, kernels: Kernels
-) -> UncachedState:
+def start_uncached(model: Transformer, source: Side, beams: int, length: int) -> UncachedState:
     """Encode `source`, and return a state for decoding up to `length` tokens without a KV cache."""
     memory = model.encode(source)
     tokens = jnp.zeros((len(memory), beams, length), jnp.int32)

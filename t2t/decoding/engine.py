@@ -36,10 +36,10 @@ from t2t.decoding.requests import (
     TokenPair,
     advance,
 )
-from t2t.decoding.scheduler import OfflineScheduler, OnlineScheduler, SearchInput
+from t2t.decoding.scheduler import OfflineScheduler, OnlineScheduler, SearchInput, decode_together
 from t2t.decoding.search import PENALTIES
 from t2t.errors import UserError
-from t2t.parameters import Parameters
+from t2t.parameters import SCALES, Parameters
 from t2t.sizing.costs import search_bytes
 
 _SURELY_FITS = 10**8  # A search of fewer bytes is run without asking how much memory a device has.
@@ -140,18 +140,11 @@ class Engine:
             return []
         if self.model_specs[0].output_layer.labels:  # One decoder step scores every label.
             return [_likeliest_labels(row, options.best) for row in self.classify(sources)]
-        if len(sources) == 1 and self.mesh.size > 1 and not self.mesh.is_multi_process:
-            return self._on_first_device.search(sources, options, prefixes, show, phrases)
         each = zip(sources, prefixes or repeat([]), phrases or repeat(()), strict=False)
         sentences = [
             self.request(source, prefix, options, required) for source, prefix, required in each
         ]
-        by_index = {}
-        with devices.matmul_precision(self.model_specs[0].dtype):
-            for index, hypotheses in self._offline_scheduler(sentences, options).results():
-                by_index[index] = hypotheses
-                show(len(by_index))
-        results = [by_index[index] for index in range(len(sources))]
+        results = decode_together(self._offline_schedulers(sentences, options), show)
         if self.framing.no_speech_id is not None:
             for index in self._find_without_speech(sources, results, options.decode):
                 results[index] = [results[index][0]._replace(tokens=[])]
@@ -218,7 +211,7 @@ class Engine:
             result[index] = row
         return result
 
-    def static_args(self, options: SearchOptions) -> StaticArgs:
+    def static_args(self, options: SearchOptions, streams: int = 1) -> StaticArgs:
         """Return the compile-time settings of a search with `options`."""
         # The seed and the temperature are arrays, so every value of theirs shares one program.
         sampling = options.sampling
@@ -239,6 +232,8 @@ class Engine:
             min_length=decode.min_length,
             length_penalty=decode.length_penalty,
             early_stopping=decode.early_stopping,
+            is_int8=all(any(name.endswith(SCALES) for name in each) for each in self.weights),
+            streams=streams,
         )
 
     def request(
@@ -300,7 +295,7 @@ class Engine:
 
     @cached_property
     def _on_first_device(self) -> "Engine":
-        """A copy of this engine on one device, which lets a single sentence use all CPU cores."""
+        """A copy of this engine on one device, which shares this one's weights."""
         mesh = devices.mesh_of([self.mesh.devices.flat[0]])
         whole = NamedSharding(mesh, sharding.REPLICATED)
 
@@ -310,17 +305,34 @@ class Engine:
 
         return replace(self, mesh=mesh, weights=jax.tree.map(first_copy, self.weights))
 
-    def _offline_scheduler(
+    def _offline_schedulers(
         self, sentences: list[SearchInput], options: SearchOptions
-    ) -> OfflineScheduler:
+    ) -> list[OfflineScheduler]:
+        """Deal the sentences to one scheduler for each stream, in order of length."""
         longest = max(sentence.limit for sentence in sentences)
         self._check_memory(options, longest)
-        static_args = self.static_args(options)
+        is_alone = len(sentences) == 1 and not options.has_phrases  # It then gets all the cores.
+        streams = 1 if is_alone else self._streams
+        engine = self._on_first_device if self._streams > 1 else self
+        static_args = engine.static_args(options, streams)
         if options.decode.max_length:
             # Size the KV cache by the output's limit, as a summary is far shorter than its source.
             static_args = replace(static_args, max_output_length=power_of_two(longest))
         buckets = Buckets.of(static_args, self.weights[0], len(sentences), self._spare_memory)
-        return OfflineScheduler(static_args, self._dynamic_args_for(options), buckets, sentences)
+        ranked = sorted(enumerate(sentences), key=lambda each: -each[1].width)
+        shares = (dict(ranked[first::streams]) for first in range(min(streams, len(ranked))))
+        arguments = static_args, engine._dynamic_args_for(options), buckets
+        return [OfflineScheduler(*arguments, share) for share in shares]
+
+    @property
+    def _streams(self) -> int:
+        """How many searches run side by side, each in a thread of its own.
+
+        A CPU's simulated devices would wait for each other, and for the host, at every call. So
+        each becomes a stream on the first device, where all share the weights and the programs.
+        """
+        shares_host = not Backend.of(self.mesh).has_own_memory and not self.mesh.is_multi_process
+        return self.mesh.size if shares_host else 1
 
     def _check_memory(self, options: SearchOptions, length: int) -> None:
         """Refuse a beam that would not fit. Attention's scores grow with the square of the beam."""
@@ -346,11 +358,12 @@ class Engine:
         devices.check_not_forked()
         static_args = StaticArgs(self.model_specs, self.mesh, self.end_id, beam=1)
         pairs = [self.framed(*pair) for pair in pairs]
-        widths = [forced_width(max(map(len, pair))) for pair in pairs]
+        are_few = len(pairs) <= self.mesh.size
+        widths = [forced_width(max(map(len, pair)), are_few) for pair in pairs]
         by_width = sorted(range(len(pairs)), key=widths.__getitem__)
         for width, group in groupby(by_width, widths.__getitem__):
             indices, rows = list(group), self.mesh.size
-            if len(indices) > self.mesh.size:
+            if not are_few:
                 rows *= forced_rows(self.mesh, width, self.model_specs[0].logits)
             for first in range(0, len(indices), rows):
                 in_batch = indices[first : first + rows]

@@ -40,7 +40,9 @@ class KVCache(NamedTuple):
         """Store a layer's `new` keys and values in place, and return that layer's whole cache."""
         store = jax.vmap(partial(jax.lax.dynamic_update_slice_in_dim, axis=1))
         self.layers[layer] = jax.tree.map(
-            lambda old, new: store(old, new, self.first_slot), self.layers[layer], new
+            lambda old, new: store(old, cast(new, old.dtype), self.first_slot),
+            self.layers[layer],
+            new,
         )
         return self.layers[layer]
 
@@ -85,6 +87,12 @@ class LinearAttentionState(NamedTuple):
             )
 
         return attend_to_sums
+
+
+def cast(x: Array, dtype: DTypeLike) -> Array:
+    """Convert keys or values to the cache's `dtype`. In fp16 they saturate, and do not overflow."""
+    most = float(jnp.finfo(jnp.float16).max)
+    return (jnp.clip(x, -most, most) if dtype == jnp.float16 else x).astype(dtype)
 
 
 def empty_cache(

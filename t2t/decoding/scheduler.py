@@ -9,9 +9,11 @@ by length, and each shape can be compiled when it is first needed. A server can 
 """
 
 import math
+import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress, islice, product
@@ -20,24 +22,27 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax.sharding import Mesh
+from jaxlib import xla_client
 from jaxtyping import PyTree
+from numpy.typing import ArrayLike
 
-from t2t.backends import devices, sharding, traced_cache
+from t2t.backends import devices, sharding, traced_cache, watchdog
 from t2t.backends.buckets import Buckets, ServingBuckets, power_of_two, round_up_to_bucket
+from t2t.backends.sharding import BATCH_SHARDED
 from t2t.data.sides import Side, Source
 from t2t.decoding import compiled, constraints
-from t2t.decoding.compiled import DynamicArgs, RequestBatch, StaticArgs
+from t2t.decoding.compiled import DynamicArgs, RequestBatch, RowLayout, StaticArgs
 from t2t.decoding.requests import Hypothesis
+from t2t.runtime import process
 
 _FREE = -1  # In place of a sentence's index, for a row that holds none.
 # Devices free their rows at different rates, so several encoded groups may have to wait for rows.
 _MAX_WAITING_GROUPS = 3
+_LARGE_STATE_BYTES = 64 * 2**20
 _OUTPUT_GROWTH = 1.25  # An output is seldom longer than this many times its source.
 
 _Shape = tuple[int, int]
 """The number of rows on each device, and the number of tokens that a row can hold."""
-_RowLayout = tuple[list[tuple[tuple[int, ...], np.dtype]], PyTree]
-"""The shape and type of each array in one row of a search's state, and the tree that they form."""
 
 
 class SearchInput(NamedTuple):
@@ -95,7 +100,7 @@ class _Scheduler(ABC):
         self._static_args, self._dynamic_args = static_args, dynamic_args
         self._mesh = static_args.mesh
         self._padding = SearchInput(empty_source, [], limit=0, seed=0, wanted=1)
-        self._layouts: dict[int, _RowLayout] = {}
+        self._layouts: dict[int, RowLayout] = {}
         self._active = self._free_rows(0, 0)  # The batch that is being decoded.
 
     @abstractmethod
@@ -118,18 +123,26 @@ class _Scheduler(ABC):
         if length not in self._layouts:
             key = "layout", self._static_args, length
             self._layouts[length] = traced_cache.remembered(key, lambda: self._row_layout(length))
-        mesh, (arrays_of_a_row, tree) = self._mesh, self._layouts[length]
-        shapes = tuple(((rows.owners.size, *shape), dtype) for shape, dtype in arrays_of_a_row)
-        rows.state = tree.unflatten(traced_cache.call(compiled.zeros, mesh, (mesh, shapes)))
+        constants = self._layouts[length], rows.shape[0]
+        rows.state = compiled.run(compiled.allocate, self._static_args, constants=constants)
 
     def _resize(self, count: int, length: int) -> None:
         """Resize the batch being decoded to `count` rows a device, each holding `length` tokens."""
         if (count, length) != self._active.shape:
             old, self._active = self._active, self._free_rows(count, length)
-            self._move(old, self._active)
+            self._move(old, self._active, is_new=False)
+            size = sum(array.nbytes for array in jax.tree.leaves(old.state))
+            del old
+            if size > _LARGE_STATE_BYTES and self._static_args.skips_masked_keys:
+                # Or later states would lie in written memory, and their unused parts would count.
+                watchdog.block_until_ready(self._active.state)
+                process.release_freed_memory()
 
-    def _move(self, old: _Rows, new: _Rows) -> None:
-        """Move as many sentences from `old` to `new` as fit. Each stays on its device."""
+    def _move(self, old: _Rows, new: _Rows, is_new: bool = True) -> None:
+        """Move as many sentences from `old` to `new` as fit. Each stays on its device.
+
+        `is_new` says that the sentences have only been encoded.
+        """
         if new.state is None and old.shape == new.shape:
             new.state = old.state
             new.owners, old.owners = old.owners, new.owners
@@ -143,11 +156,8 @@ class _Scheduler(ABC):
         if (destinations != _FREE).any():
             if new.state is None:
                 self._allocate(new)
-            mesh = self._mesh
-            on_devices = sharding.to_devices(destinations.ravel(), mesh, sharding.BATCH_SHARDED)
-            arrays = new.state, old.state, on_devices
-            pads_cache = not self._static_args.skips_masked_keys
-            new.state = traced_cache.call(compiled.move, mesh, (mesh, pads_cache), *arrays)
+            arrays = new.state, old.state, self._sharded(destinations.ravel())
+            new.state = compiled.run(compiled.move, self._static_args, *arrays, constants=(is_new,))
 
     def _advance(
         self, rows: _Rows, steps: int
@@ -162,14 +172,15 @@ class _Scheduler(ABC):
         lengths = dict(compress(zip(owners, row_lengths.tolist(), strict=True), is_taken))
         done = np.flatnonzero(is_taken & is_done)
         rows.owners.flat[done] = _FREE
-        results = map(self._hypotheses, tokens[done].tolist(), scores[done].tolist())
+        written = tokens[done, :, : row_lengths[done].max(initial=0)]
+        results = map(self._hypotheses, written.tolist(), scores[done].tolist())
         return lengths, {owners[row]: each for row, each in zip(done, results, strict=True)}
 
-    def _row_layout(self, length: int) -> _RowLayout:
+    def _row_layout(self, length: int) -> RowLayout:
         batch = self._batch(self._free_rows(self._group_size(length), length), [])
         state = compiled.start(self._mesh).eval_shape(self._static_args, self._dynamic_args, batch)
         leaves, tree = jax.tree.flatten(state)
-        return [(leaf.shape[1:], leaf.dtype) for leaf in leaves], tree
+        return RowLayout(tuple((leaf.shape[1:], leaf.dtype) for leaf in leaves), tree)
 
     def _run(self, program: Callable[[Mesh], PyTree], *arrays: PyTree) -> PyTree:
         return compiled.run(program, self._static_args, self._dynamic_args, *arrays)
@@ -184,8 +195,12 @@ class _Scheduler(ABC):
         sides = Side.of(sources, rows.length), Side.of(prefixes, cache_length)
         counts = np.array(limits, np.int32), np.array(seeds, np.uint32), np.array(wanted, np.int32)
         required = constraints.pad_phrases(phrases) if self._static_args.has_phrases else None
-        batch = RequestBatch(*sides, *counts, required)
-        return sharding.to_devices(batch, self._mesh, sharding.BATCH_SHARDED)
+        return self._sharded(RequestBatch(*sides, *counts, required))
+
+    def _sharded(self, arrays: PyTree) -> PyTree:
+        """Deal the rows of `arrays` to the devices. A call copies them to one device faster."""
+        mesh = self._mesh
+        return arrays if mesh.size == 1 else sharding.to_devices(arrays, mesh, BATCH_SHARDED)
 
     def _hypotheses(self, tokens: list[list[int]], scores: list[float]) -> list[Hypothesis]:
         start, end_id = self._static_args.special_tokens, self._static_args.end_id
@@ -207,19 +222,25 @@ class OfflineScheduler(_Scheduler):
         static_args: StaticArgs,
         dynamic_args: DynamicArgs,
         buckets: Buckets,
-        inputs: Sequence[SearchInput],
+        inputs: Mapping[int, SearchInput],
     ) -> None:
-        super().__init__(static_args, dynamic_args, inputs[0].source[:0])
-        self._buckets, self._inputs = buckets, inputs
+        """`inputs` has the sentences by their indices, from the widest to the narrowest."""
+        self._indices, self._inputs = list(inputs), list(inputs.values())
+        super().__init__(static_args, dynamic_args, self._inputs[0].source[:0])
+        self._buckets = buckets
         self._sentences_per_device = -(-len(inputs) // self._mesh.size)
-        self._widths = np.array([each.width for each in inputs])
+        self._widths = np.array([each.width for each in self._inputs])
         self._output_lengths = np.zeros_like(self._widths)
-        self._queue = deque(np.argsort(-self._widths, kind="stable").tolist())
+        self._queue = deque(range(len(inputs)))
         self._waiting: list[_Rows] = []  # Groups that are encoded, but not yet in the active batch.
 
-    def results(self) -> Iterator[tuple[int, list[Hypothesis]]]:
-        """Yield each sentence's index and hypotheses as soon as its search is finished."""
-        while self._queue or self._waiting or self._active.sentences.size:
+    @property
+    def is_done(self) -> bool:
+        return not (self._queue or self._waiting or self._active.sentences.size)
+
+    def step(self) -> dict[int, list[Hypothesis]]:
+        """Refill the batch, decode a few tokens, and return the finished searches by index."""
+        with devices.matmul_precision(self._static_args.model_specs[0].dtype):
             self._choose_shape()
             self._fill()
             active = self._active
@@ -227,8 +248,10 @@ class OfflineScheduler(_Scheduler):
             if active.shape[0] > 1 or self._queue or self._waiting:
                 steps = min(steps, self._buckets.steps_per_call)
             lengths, finished = self._advance(active, int(steps))
-            self._output_lengths[list(lengths)] = list(lengths.values())
-            yield from finished.items()
+        self._output_lengths[list(lengths)] = list(lengths.values())
+        if self.is_done:
+            self._resize(0, 0)
+        return {self._indices[place]: hypotheses for place, hypotheses in finished.items()}
 
     def _group_size(self, length: int) -> int:
         return self._buckets.encoder_batch_size(length, self._sentences_per_device)
@@ -239,7 +262,8 @@ class OfflineScheduler(_Scheduler):
         The cache grows as soon as it must, but shrinks only if it leaves the outputs room to grow.
         """
         buckets, active = self._buckets, self._active
-        coming = [*(group.sentences for group in self._waiting), *islice(self._queue, 1)]
+        coming: list[ArrayLike] = [group.sentences for group in self._waiting]
+        coming += islice(self._queue, 1)
         indices = np.hstack([active.sentences, *coming])
         widest, longest = self._widths[indices].max(), self._output_lengths[indices].max()
         needed = buckets.cache_length(int(max(widest, longest + 1)))
@@ -274,6 +298,39 @@ class OfflineScheduler(_Scheduler):
             group.owners.T.flat[row] = self._queue.popleft()  # Deal to the devices round-robin.
         self._encode(group, self._inputs)
         return group
+
+
+def decode_together(
+    schedulers: Sequence[OfflineScheduler], show: Callable[[int], None]
+) -> list[list[Hypothesis]]:
+    """Run each scheduler in a thread of its own, and return all hypotheses in order of index.
+
+    `show` gets the number of finished sentences, always in the caller's thread.
+    """
+    results: dict[int, list[Hypothesis]] = {}
+    must_stop = threading.Event()
+
+    def run(number: int) -> None:
+        try:
+            # Programs of one stream id would wait for each other.
+            with xla_client.execution_stream_id(number):
+                while not schedulers[number].is_done and not must_stop.is_set():
+                    results.update(schedulers[number].step())
+                    if number == 0:
+                        show(len(results))
+        except BaseException:  # The other threads need not finish their work.
+            must_stop.set()
+            raise
+
+    with ThreadPoolExecutor(len(schedulers), "t2t-search") as threads:
+        try:
+            others = threads.map(run, range(1, len(schedulers)))
+            run(0)
+            list(others)
+        finally:
+            must_stop.set()
+    show(len(results))
+    return [results[index] for index in range(len(results))]
 
 
 class OnlineScheduler(_Scheduler):
@@ -347,10 +404,10 @@ class OnlineScheduler(_Scheduler):
     def _warm_up(self, shape: _Shape, neighbors: list[_Shape]) -> None:
         """Compile the programs that advance a batch of `shape`, and that move rows into it."""
 
-        def move_in(old: _Rows) -> None:
+        def move_in(old: _Rows, is_new: bool = True) -> None:
             old.owners.flat[0] = 0
             self._allocate(new := self._free_rows(*shape))
-            self._move(old, new)
+            self._move(old, new, is_new)
             new.owners.fill(_FREE)
             self._advance(new, 1)
 
@@ -363,7 +420,7 @@ class OnlineScheduler(_Scheduler):
                     move_in(old)
             for neighbor in neighbors:
                 self._allocate(old := self._free_rows(*neighbor))
-                move_in(old)
+                move_in(old, is_new=False)
 
 
 def _differ_in_one_axis(one: _Shape, other: _Shape) -> bool:

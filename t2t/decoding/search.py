@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree, Shaped, UInt32
 
-from t2t.backends.decoding_kernels import Extensions, Kernels
+from t2t.backends.decoding_kernels import ANY_TOKEN, Extensions, Kernels
 
 
 class Prediction(NamedTuple):
@@ -30,9 +30,11 @@ class Prediction(NamedTuple):
     banned: Bool[ArrayLike, "#sentences #beams #vocabulary"] = np.zeros((1, 1, 1), bool)
     is_unscored: Bool[Array, " sentences"] | None = None
     """Where the one token that is allowed does not count in the score."""
+    only: Int[ArrayLike, " #sentences"] = np.full(1, ANY_TOKEN)
+    """The one token that may come next, if it is not banned, or else `ANY_TOKEN`."""
 
     def log_probs(self, kernels: Kernels) -> Float[Array, "sentences beams vocabulary"]:
-        return self._cost(jnp.where(self.banned, -jnp.inf, kernels.log_softmax(self.logits)))
+        return self._cost(kernels.allowed_log_probs(self.logits, self.banned, self.only))
 
     def best_extensions(self, scores: Array, needed: Array, k: int, kernels: Kernels) -> Extensions:
         """Return the `k` best extensions of each sentence's hypotheses, which have `scores`."""
@@ -40,12 +42,11 @@ class Prediction(NamedTuple):
         def score(log_probs: Array) -> Array:
             return scores[:, :, None] + self._cost(log_probs)
 
-        return kernels.best_extensions(self.logits, jnp.asarray(self.banned), needed, score, k)
+        return kernels.best_extensions(self.logits, self.banned, self.only, needed, score, k)
 
     def ending(self, end_id: int, where: Bool[Array, " sentences"]) -> "Prediction":
         """Return this prediction with only the end token allowed where `where` is True."""
-        is_other = (jnp.arange(self.logits.shape[2]) != end_id)[None, None]
-        return self._replace(banned=(where[:, None, None] & is_other) | self.banned)
+        return self._replace(only=jnp.where(where, end_id, self.only))
 
     def _cost(self, log_probs: Array) -> Array:
         if self.is_unscored is None:
@@ -61,6 +62,7 @@ first call both arguments mean nothing.
 """
 UNNEEDED = -1
 """The value in `parents` for a hypothesis that cannot affect the result, and may be skipped."""
+_SAMPLING_BLOCK = 128
 Penalty = Callable[[Array, ArrayLike], Array]
 """A length penalty, as a function of a hypothesis's length and of alpha."""
 
@@ -289,11 +291,12 @@ class Sampler(Search):
         prediction, model = self.step(state.model, token_at(tokens, state.length - 1), itself)
         log_probs = prediction.ending(self.end_id, length >= state.limits).log_probs(self.kernels)
 
-        def draw(seed: Array, position: Array, logits: Array) -> Array:
+        def uniform(seed: Array, position: Array) -> Array:
             key = jax.random.fold_in(jax.random.key(seed), position)
-            return jax.random.categorical(key, logits)
+            return jax.random.uniform(key, (self.beam,))
 
-        chosen = jax.vmap(draw)(state.seeds, state.length, self._logits(log_probs))
+        weights = jnp.exp(self._logits(log_probs))
+        chosen = _inverse_cdf(weights, jax.vmap(uniform)(state.seeds, state.length))
         totals = scores + jnp.take_along_axis(log_probs, chosen[:, :, None], axis=2)[:, :, 0]
         ends = chosen == self.end_id
         totals = jnp.where(ends, totals / self.penalty(length, self.alpha)[:, None], totals)
@@ -315,6 +318,32 @@ class Sampler(Search):
             shares = jax.nn.softmax(best)
             best = jnp.where(jnp.cumsum(shares, axis=-1) - shares < self.top_p, best, jnp.inf)
         return jnp.where(logits >= best.min(axis=-1, keepdims=True), logits, -jnp.inf)
+
+
+def _inverse_cdf(
+    weights: Float[Array, "*rows vocabulary"], shares: Float[Array, "*rows"]
+) -> Int[Array, "*rows"]:
+    """Return the token at which the running sum of `weights` passes a share of their total.
+
+    With a uniform share that draws a token, from one random number and not one for each token.
+    It finds a block of tokens first, as a running sum over the whole vocabulary is slow.
+    """
+
+    def locate(weights: Array, shares: Array) -> tuple[Array, Array]:
+        sums, places = jnp.cumsum(weights, axis=-1), jnp.arange(weights.shape[-1])
+        goal = shares[..., None] * sums[..., -1:]
+        # Whatever the rounding, this never chooses a place whose weight is 0.
+        is_reached = (weights > 0) & (sums - weights <= goal)
+        first = (weights > 0).argmax(axis=-1, keepdims=True)
+        place = jnp.where(is_reached, places.reshape(*[1] * shares.ndim, -1), first).max(axis=-1)
+        end, own = (jnp.take_along_axis(x, place[..., None], axis=-1) for x in (sums, weights))
+        return place, (1 - (end - goal) / own)[..., 0]
+
+    padding = [(0, 0)] * shares.ndim + [(0, -weights.shape[-1] % _SAMPLING_BLOCK)]
+    blocks = jnp.pad(weights, padding).reshape(*shares.shape, -1, _SAMPLING_BLOCK)
+    block, share_within = locate(blocks.sum(axis=-1), shares)
+    within = jnp.take_along_axis(blocks, block[..., None, None], axis=-2)[..., 0, :]
+    return block * _SAMPLING_BLOCK + locate(within, share_within)[0]
 
 
 def mean_probability(log_probs: Sequence[Array]) -> Array:

@@ -11,7 +11,9 @@ from t2t.data.sides import Batch, Side
 from t2t.decoding.compiled import StaticArgs, build_models, on_each_device
 from t2t.decoding.search import mean_probability
 from t2t.errors import UserError
+from t2t.model import Transformer
 from t2t.model.attention import AttentionFactory, AttentionFn, plain_attention
+from t2t.model.matmul import with_needed_rows
 from t2t.parameters import Parameters
 
 ATTENTION_KINDS = "encoder", "decoder", "cross"
@@ -22,9 +24,9 @@ def score_pairs(
     static_args: StaticArgs, weights: list[Parameters], batch: Batch
 ) -> Float[Array, "pairs target"]:
     """Return the log-probability of each target token, given the source and earlier tokens."""
-    models = build_models(static_args, weights)
+    models = _models_for(static_args, weights, batch)
     labels = batch.target.values[:, :, None]
-    log_probs = (jax.nn.log_softmax(model(*batch)) for model in models)
+    log_probs = (static_args.kernels.log_softmax(model(*batch)) for model in models)
     return mean_probability([jnp.take_along_axis(x, labels, 2)[:, :, 0] for x in log_probs])
 
 
@@ -47,11 +49,19 @@ def cross_attention(static_args: StaticArgs, weights: list[Parameters], batch: B
     return _attention(static_args, weights, batch, ["cross"])["cross"]
 
 
+def _models_for(
+    static_args: StaticArgs, weights: list[Parameters], batch: Batch
+) -> list[Transformer]:
+    """Build models that may skip the positions at which both sides, of one width, are padding."""
+    is_real = (batch.source.segments > 0) | (batch.target.segments > 0)
+    return [with_needed_rows(model, is_real) for model in build_models(static_args, weights)]
+
+
 def _attention(
     static_args: StaticArgs, weights: list[Parameters], batch: Batch, kinds: Sequence[str]
 ) -> dict[str, Array]:
     """Return the first model's attention weights by kind: [pairs, layers, heads, queries, keys]."""
-    model = build_models(static_args, weights)[0]
+    model = _models_for(static_args, weights, batch)[0]
     recorded: dict[str, list[Array]] = {kind: [] for kind in kinds}
     for kind in kinds:
         part = f"{kind}_attention"

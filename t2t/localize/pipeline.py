@@ -111,10 +111,9 @@ class Pipeline:
         The pieces are one of the ways to split the segment that `Scanned.splittings` yields.
         """
         coverage = _coverage_of(self.task.tokenizer.source)
-        masked = [
-            replace(mask(pieces, coverage), is_singular=scanned.segment.syntax.is_singular)
-            for scanned, pieces in texts
-        ]
+        masked = [mask(pieces, coverage) for _, pieces in texts]
+        for text, (scanned, _) in zip(masked, texts, strict=True):
+            text.is_singular = scanned.segment.syntax.is_singular
         by_line = self._split_sentences(masked, prefixes)
         sentences = [sentence for of_line in by_line for sentence in of_line]
         forced: list[list[int]] = [[]] * len(sentences)
@@ -169,21 +168,25 @@ class Pipeline:
             cut = (part for a, b in ranges if a < b for part in parts(line, sentence(line, a, b)))
             return [replace(part, is_a_part=True) for part in cut]
 
+        by_line = [
+            [sentence(line, *span) for span in text.sentences(self.task.source_lang, self.split)]
+            for line, text in enumerate(masked)
+        ]
+        # Nearly all sentences fit, and tokenizing them together shows that far sooner.
+        shown = [each.shown for of_line in by_line for each in of_line]
+        most, sizes = self.task.max_text_tokens, map(len, self.task.tokenizer.source.encode(shown))
         return [
             [
                 part
-                for start, end in text.sentences(self.task.source_lang, self.split)
-                for part in parts(line, sentence(line, start, end))
+                for whole, size in zip(of_line, sizes, strict=False)
+                for part in ([whole] if size - 1 <= most else parts(line, whole))
             ]
-            for line, text in enumerate(masked)
+            for line, of_line in enumerate(by_line)
         ]
 
     def _cut_positions(self, sentence: Sentence) -> list[int]:
         """Return the indices in `sentence.text` at which to cut it, so each part fits the model."""
         shown, most = sentence.shown, self.task.max_text_tokens
-        # Skip tokenizing a text that must fit: n bytes never give more than n + 1 tokens.
-        if len(shown.encode()) + 1 < most:
-            return []
         if len(self.task.tokenizer.source.encode([shown])[0]) - 1 <= most:
             return []
         tokens, spans = alignment.located(self.task.tokenizer.source, shown)

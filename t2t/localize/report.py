@@ -105,6 +105,8 @@ def _describe_left(lines: list[int], reason: Reason) -> str:
 
 def number_mismatch(source: str, translation: str) -> str | None:
     """Return a warning if the numbers in `translation` differ from those in `source`, or None."""
+    if not _DIGIT.search(source + translation):
+        return None
     read, written = _NUMBER.findall(source), _NUMBER.findall(translation)
 
     def surplus(numbers: list[str], others: list[str]) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -41,8 +42,10 @@ class Draft(NamedTuple):
     @property
     def is_a_copy(self) -> bool:
         """Whether the model only copied the source's words, and the source has no glossary term."""
-        has_terms = any(constraint.targets for constraint in self.sentence.constraints)
-        return self.words == _WORD.findall(self.sentence.shown) and not has_terms
+        pairs = zip_longest(_WORD.finditer(self.text), _WORD.finditer(self.sentence.shown))
+        if any(not (own and other and own[0] == other[0]) for own, other in pairs):
+            return False
+        return not any(constraint.targets for constraint in self.sentence.constraints)
 
     @property
     def can_be_mended(self) -> bool:
@@ -91,6 +94,8 @@ class Translated:
             own = Outcome(self.scanned.segment.syntax.finish(self.text), 1, (), doubts)
         else:
             own = Outcome(escaping.write_source(self.scanned, self._inner_texts), 0, self._why_left)
+        if not self.inner:
+            return own
         outcomes = [own, *(each.outcome for each in self.inner.values())]
         return Outcome(
             own.text,

@@ -94,9 +94,9 @@ class Embeddings(nnx.Module):
     def logits(self, hidden: Float[Array, "*batch d_model"]) -> Float[Array, "*batch vocabulary"]:
         """The output layer: the logits of the next token, from the decoder's output."""
         logits = matmul(self._scale(hidden), self._output_table, self.dtype, transpose=True)
-        logits = logits.reshape(*hidden.shape[:-1], -1)
         if self.bias is not None:
             logits += jnp.broadcast_to(self.bias[...], logits.shape)
+        logits = logits.reshape(*hidden.shape[:-1], -1)
         if self.input_only_id is None:
             return logits
         return logits.at[..., self.input_only_id].set(_IMPOSSIBLE_LOGIT)

@@ -61,6 +61,12 @@ def keep_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
+def release_freed_memory() -> None:
+    """Give the memory that glibc's malloc has kept for reuse back to the operating system."""
+    with contextlib.suppress(AttributeError, OSError):  # The C library is not glibc.
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @contextlib.contextmanager
 def environment(**variables: str) -> Iterator[None]:
     """Set these environment variables inside the block, and restore their values after it."""

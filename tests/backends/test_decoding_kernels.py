@@ -8,7 +8,7 @@ from flax import nnx
 
 from t2t.backends.cpu import build
 from t2t.backends.cpu.kernels import CpuKernels
-from t2t.backends.decoding_kernels import Kernels, top_k
+from t2t.backends.decoding_kernels import ANY_TOKEN, Kernels, top_k
 from t2t.model.attention import scaled_dot_product_attention
 from t2t.model.layers import normalize
 from t2t.model.matmul import DecodingScale
@@ -87,13 +87,33 @@ def test_the_best_extensions_are_those_of_a_full_sort(kernels, size, k):
     banned = normal(3, 1, size) > 1
     banned[0, 0, logits[0, 0].argmax()], banned[1, 0, -1] = True, False
     logits[1, 1, -1] = 20  # It lies beyond the last whole vector.
-    needed = np.ones((3, 2), bool)
-    found = kernels.best_extensions(logits, banned, needed, lambda x: x + scores[..., None], k)
+    needed, only = np.ones((3, 2), bool), np.array([ANY_TOKEN, ANY_TOKEN, 3])
+    banned[2, 0, 3] = False
+    found = kernels.best_extensions(
+        logits, banned, only, needed, lambda x: x + scores[..., None], k
+    )
+    banned[2, 0] = np.arange(size) != 3
     totals = logits - np.log(np.exp(np.float64(logits)).sum(2, keepdims=True)) + scores[..., None]
     totals = np.where(banned, -np.inf, totals).reshape(3, -1)
     places = np.argsort(-totals)[:, :k]
     np.testing.assert_allclose(found[0], np.take_along_axis(totals, places, 1), atol=1e-4)
-    np.testing.assert_array_equal(found[1:], np.divmod(places, size))
+    exists = np.isfinite(found[0])
+    np.testing.assert_array_equal(np.array(found[1:])[:, exists], np.divmod(places[exists], size))
+
+
+@pytest.mark.parametrize(("width", "slots", "queries"), [(24, 9, 1), (64, 37, 4), (16, 16, 16)])
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+@pytest.mark.parametrize("kernels", ["avx2"], indirect=True)
+def test_a_step_reads_only_the_keys_that_its_mask_allows(kernels, dtype, width, slots, queries):
+    asked = normal(3, 2, queries, width)
+    keys, values = normal(2, 3, 2, slots, width).astype(dtype)
+    mask = (normal(3, 1, slots) > 0) | (np.arange(slots) == slots - 1)
+    with jax.default_matmul_precision("highest"):
+        arrays = map(jax.numpy.asarray, (asked, np.float32(keys), np.float32(values), mask))
+        expected = scaled_dot_product_attention(*arrays)
+    keys, values = (np.where(mask[..., None], x, np.nan).astype(dtype) for x in (keys, values))
+    found = kernels.attend(asked, keys, values, mask, needed=np.ones((3, queries), bool))
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 @ON_A_CPU

@@ -1,4 +1,5 @@
 import gc
+import threading
 from functools import partial
 
 import jax
@@ -12,8 +13,9 @@ from t2t.backends.decoding_kernels import Kernels
 from t2t.config import DecodeConfig, Sampling
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Side
-from t2t.decoding import compiled, decoder_step
+from t2t.decoding import compiled, decoder_step, kv_cache
 from t2t.decoding.engine import Engine, SearchOptions
+from t2t.decoding.scheduler import OfflineScheduler
 from t2t.model.weights import build_model, transpose_matrices
 from tests import toys
 
@@ -74,12 +76,34 @@ def search():
     return search
 
 
-def test_a_translation_depends_on_neither_its_neighbours_nor_the_devices(search):
+@pytest.mark.parametrize("as_accelerator", [False, True])
+def test_a_translation_depends_on_neither_its_neighbours_nor_the_devices(
+    search, monkeypatch, as_accelerator
+):
+    if as_accelerator:  # Its devices work in step, where a CPU's are streams.
+        monkeypatch.setattr(Engine, "_streams", 1)
     sources = toys.sentences([3, 40, 7, 1, 33, 12, 2, 9, 30, 4, 5, 6])
     together, alone = search(sources, 8), [search([source], 1)[0] for source in sources]
     assert [found.tokens for found in together] == [found.tokens for found in alone]
     assert [found.score for found in together] == pytest.approx([f.score for f in alone], rel=1e-4)
     assert len({tuple(found.tokens) for found in together}) > 8
+
+
+@pytest.mark.parametrize("fails_in_main", [False, True])
+def test_an_error_in_one_stream_ends_the_others(search, monkeypatch, fails_in_main):
+    def step(scheduler):
+        if (threading.current_thread() is threading.main_thread()) == fails_in_main:
+            raise MemoryError
+        return {}  # Such a search would never end by itself.
+
+    monkeypatch.setattr(OfflineScheduler, "step", step)
+    with pytest.raises(MemoryError):
+        search(toys.sentences([3, 4]), 2)
+
+
+def test_keys_in_fp16_saturate_and_keep_a_nan():
+    found = kv_cache.cast(jnp.array([1e6, -1e6, 0.5, jnp.nan]), jnp.float16)
+    np.testing.assert_array_equal(found, [65504, -65504, 0.5, np.nan])
 
 
 def test_output_ends_at_the_inputs_length_plus_the_extra(search):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from t2t.backends.decoding_kernels import Kernels
 from t2t.decoding import constraints
-from t2t.decoding.search import UNNEEDED, BeamSearch, Prediction, Sampler, ensemble
+from t2t.decoding.search import UNNEEDED, BeamSearch, Prediction, Sampler, _inverse_cdf, ensemble
 
 SIZE, END, LIMIT = 4, 2, 4
 PREFIXES = sum(SIZE**length for length in range(LIMIT))
@@ -173,3 +173,11 @@ def test_tokens_are_drawn_as_often_as_the_settings_say(how, shares):
     assert set(tokens[:, 0]) == set(np.flatnonzero(shares))
     exact = {tuple(row): score for score, row in brute_force(np.asarray(table), LIMIT, 0)}
     assert scores == pytest.approx([exact[tuple(up_to_end(row))] for row in tokens], rel=1e-5)
+
+
+def test_a_large_vocabulary_gives_each_token_its_share_of_the_draws():
+    weights = np.zeros(1000, np.float32)
+    weights[[0, 127, 128, 500, 998]] = 1, 2, 3, 1, 1
+    shares = np.r_[0, (np.arange(798) + 1.5) / 800, np.nextafter(np.float32(1), 0)]
+    drawn = _inverse_cdf(jnp.tile(weights, (800, 1)), jnp.float32(shares))
+    assert np.bincount(drawn, minlength=1000).tolist() == (100 * weights).tolist()

@@ -1,80 +1,85 @@
 // Equation 1, for a decoding step and for an encoder.
 #include "vectors.h"
 
-// The weighted sum of the values at `places`, over 8 * VECTORS columns.
-template <int VECTORS>
-static void weighted_sum(const std::vector<int64_t>& places, const float* weights, const float* values,
-                         int64_t width, float* y) {
-  Floats sums[VECTORS] = {};
-  for (size_t i = 0; i < places.size(); i++)
-    EACH(j, VECTORS) sums[j] += weights[i] * load(values + places[i] * width + 8 * j);
-  EACH(j, VECTORS) _mm256_storeu_ps(y + 8 * j, sums[j]);
-}
-
-// One query's result, from the keys at `places`, four at a time. It prefetches the next head's.
-static void attend_to(const std::vector<int64_t>& places, const float* query, const float* keys,
-                      const float* values, const float* bias, int64_t width, int64_t next_head,
-                      float* scores, float* y) {
-  const int64_t count = places.size(), padded = (count + 7) / 8 * 8;
-  const float scale = 1 / std::sqrt(float(width));
-  for (int64_t first = 0; first < count; first += 4) {
-    int64_t at[4];
-    for (int i = 0; i < 4; i++) at[i] = places[std::min(first + i, count - 1)];
-    Floats sums[4] = {};
-    int64_t d = 0;
-    for (; d + 16 <= width; d += 16) EACH(i, 4) {
-      const int64_t offset = at[i] * width + d;
-      EACH(j, 2) sums[i] += load(query + d + 8 * j) * load(keys + offset + 8 * j);
-      __builtin_prefetch(keys + next_head + offset, 0, 2);
-      __builtin_prefetch(values + next_head + offset, 0, 2);
-    }
-    if (d < width) EACH(i, 4) sums[i] += load(query + d) * load(keys + at[i] * width + d);
-    __m128 biases = {bias[at[0]], bias[at[1]], bias[at[2]], bias[at[3]]};
-    _mm_storeu_ps(scores + first, totals(sums[0], sums[1], sums[2], sums[3]) * scale + biases);
+// Sum the weighted values at `places`, 8 * VECTORS columns at a time, and move `values` and `y` on.
+template <int VECTORS, typename Stored>
+static void weighted_sum(const int32_t* places, int64_t count, const float* weights, float factor,
+                         const Stored*& values, int64_t width, float*& y, const float* end) {
+  for (; y + 8 * VECTORS <= end; y += 8 * VECTORS, values += 8 * VECTORS) {
+    Floats sums[VECTORS] = {};
+    for (int64_t i = 0; i < count; i++)
+      EACH(j, VECTORS) sums[j] += weights[i] * load(values + places[i] * width + 8 * j);
+    EACH(j, VECTORS) _mm256_storeu_ps(y + 8 * j, sums[j] * factor);
   }
-  std::fill(scores + count, scores + padded, -INFINITY);
-  const float log_total = log_sum_exp(scores, padded);
-  for (int64_t i = 0; i < padded; i += 8)
-    _mm256_storeu_ps(scores + i, exponential(load(scores + i) - log_total));
-  int64_t d = 0;
-  for (; d + 64 <= width; d += 64) weighted_sum<8>(places, scores, values + d, width, y + d);
-  for (; d + 32 <= width; d += 32) weighted_sum<4>(places, scores, values + d, width, y + d);
-  for (; d < width; d += 8) weighted_sum<1>(places, scores, values + d, width, y + d);  // The width is a multiple of 8.
 }
 
-// Queries [batch heads queries width], keys, values, mask [batch queries keys] and bias [batch heads
-// queries-or-1 keys]. A query reads only the keys that its mask allows: of a search's cache, very few.
-KERNEL(attend) {
-  const int64_t heads = call.size(0, 1), queries = call.size(0, 2), width = call.size(0, 3);
-  const int64_t keys = call.size(1, 2);
-  call.share(call.size(0, 0), [=](int64_t row) {
-    std::vector<std::vector<int64_t>> allowed(queries);
-    const bool* mask = call.array<bool>(3) + row * queries * keys;
-    for (auto& places : allowed) {
-      places.reserve(keys);
-      int64_t key = 0;
-      for (; key + 32 <= keys; key += 32)
-        for (uint32_t bits = _mm256_movemask_epi8((__m256i)(load((const int8_t*)mask + key) << 7)); bits; bits &= bits - 1)
-          places.push_back(key + __builtin_ctz(bits));
-      for (; key < keys; key++)
-        if (mask[key]) places.push_back(key);
-      mask += keys;
-    }
-    std::vector<float> scores(keys + 8);
-    for (int64_t head = row * heads; head < (row + 1) * heads; head++)
-      for (int64_t query = 0; query < queries; query++) {
-        const int64_t offset = (head * queries + query) * width, first = head * keys;
-        const int64_t biased = call.size(4, 2) == 1 ? head : head * queries + query;
-        if (allowed[query].empty()) {  // Padding, whose result is not used.
-          std::fill_n(call.result() + offset, width, 0);
-          continue;
-        }
-        attend_to(allowed[query], call.array(0) + offset, call.array(1) + first * width,
-                  call.array(2) + first * width, call.array(4) + biased * keys, width,
-                  keys * width, scores.data(), call.result() + offset);
+// One query's scores for the keys at `places`, eight at a time. It prefetches their values.
+template <typename Stored>
+static void score(const int32_t* places, int64_t count, const float* query, const Stored* keys,
+                  const Stored* values, const float* bias, int64_t width, int64_t next_head, float* scores) {
+  const float scale = 1 / std::sqrt(float(width));
+  for (int64_t first = 0; first < count; first += 8) {
+    const int32_t* at = places + first;
+    Floats sums[8] = {}, biases;
+    EACH(i, 8) biases[i] = bias[at[i]];
+    for (int64_t d = 0; d < width; d += 8) {
+      EACH(i, 8) sums[i] += load(query + d) * load(keys + at[i] * width + d);
+      if (d * sizeof(Stored) % 64 == 0) EACH(i, 8) {
+        __builtin_prefetch(keys + next_head + at[i] * width + d, 0, 2);
+        __builtin_prefetch(values + at[i] * width + d, 0, 2);
       }
+    }
+    const Floats all = _mm256_set_m128(totals(sums[4], sums[5], sums[6], sums[7]), totals(sums[0], sums[1], sums[2], sums[3]));
+    const Integers is_real = Integers{0, 1, 2, 3, 4, 5, 6, 7} < int32_t(count - first);
+    _mm256_storeu_ps(scores + first, is_real ? all * scale + biases : _mm256_set1_ps(-INFINITY));
+  }
+}
+
+// The bias [batch-or-1 heads queries-or-1 keys] of one query. `head` counts through the whole batch.
+static const float* bias_of(Call call, int64_t head, int64_t query) {
+  const int64_t queries = call.size(4, 2), own = call.size(4, 0) == 1 ? head % call.size(4, 1) : head;
+  return call.array(4) + (own * queries + (queries == 1 ? 0 : query)) * call.size(4, 3);
+}
+
+// Queries [batch heads queries width], keys, values, mask [batch queries keys] and bias. A query reads
+// only the keys that its mask allows: of a search's cache, very few. The width is a multiple of 8.
+template <typename Stored>
+static void attend_sparsely(Call call) {
+  const int64_t heads = call.size(0, 1), queries = call.size(0, 2), width = call.size(0, 3);
+  const int64_t keys = call.size(1, 2), room = keys + 8;
+  call.share(call.size(0, 0), [=](int64_t row) {
+    int32_t places[room];
+    static thread_local std::vector<float> buffer;
+    buffer.resize(heads * room);
+    float *const scores = buffer.data(), sums[heads];
+    for (int64_t query = 0; query < queries; query++) {
+      const int8_t* mask = call.array<int8_t>(3) + (row * queries + query) * keys;
+      int64_t count = 0, key = 0;
+      for (; key + 32 <= keys; key += 32)
+        for (uint32_t bits = _mm256_movemask_epi8((__m256i)(load(mask + key) << 7)); bits; bits &= bits - 1)
+          places[count++] = key + __builtin_ctz(bits);
+      for (; key < keys; key++) places[count] = key, count += mask[key];
+      std::fill_n(places + count, 8, places[0]);  // `score` reads whole groups of eight.
+      auto stored = [=](int argument, int64_t head) { return call.array<Stored>(argument) + (row * heads + head) * keys * width; };
+      auto offset = [=](int64_t head) { return ((row * heads + head) * queries + query) * width; };
+      // Each stage runs for all heads, so that the CPU can overlap their long chains of instructions.
+      for (int64_t head = 0; head < heads && count; head++)
+        score(places, count, call.array(0) + offset(head), stored(1, head), stored(2, head),
+              bias_of(call, row * heads + head, query), width, keys * width, scores + head * room);
+      for (int64_t head = 0; head < heads; head++) sums[head] = count ? exponentiate(scores + head * room, count) : 1;
+      for (int64_t head = 0; head < heads; head++) {
+        const Stored* values = stored(2, head);
+        float *y = call.result() + offset(head), *const end = y + width;
+        for (auto sum : {weighted_sum<8, Stored>, weighted_sum<4, Stored>, weighted_sum<3, Stored>, weighted_sum<1, Stored>})
+          if (y < end) sum(places, count, scores + head * room, 1 / sums[head], values, width, y, end);
+      }
+    }
   });
 }
+
+KERNEL(attend) { attend_sparsely<float>(call); }
+KERNEL(attend_to_halves) { attend_sparsely<Half>(call); }
+KERNEL(leave_unwritten) {}  // A KV cache from here costs no memory where nothing is ever stored.
 
 constexpr int64_t TILE_ROWS = 6, TILE_COLUMNS = 16;  // Twelve sums, in twelve registers.
 
@@ -95,7 +100,7 @@ static void tile(const float* left, int64_t left_stride, const float* right, int
     for (int j = 0; j < 2; j++) _mm256_storeu_ps(out + i * out_stride + 8 * j, sums[i][j]);
 }
 
-// Turn `padded` scores into weights that are yet to be divided by their sum, which it returns.
+// Apply the bias and the mask to `padded` scores, and `exponentiate` them.
 static float weigh(float* scores, const float* bias, const bool* mask, int64_t count, int64_t padded) {
   const int64_t vectorized = count / 8 * 8;
   for (int64_t i = 0; i < vectorized; i += 8) {
@@ -103,15 +108,7 @@ static float weigh(float* scores, const float* bias, const bool* mask, int64_t c
     _mm256_storeu_ps(scores + i, allowed > 0 ? load(scores + i) + load(bias + i) : _mm256_set1_ps(-1e30f));
   }
   for (int64_t i = vectorized; i < padded; i++) scores[i] = i < count && mask[i] ? scores[i] + bias[i] : -1e30f;
-  Floats most = load(scores), sums = {};
-  for (int64_t i = 8; i < padded; i += 8) most = _mm256_max_ps(most, load(scores + i));
-  const float largest = largest_of(most);
-  for (int64_t i = 0; i < padded; i += 8) {
-    Floats below = load(scores + i) - largest, weights = below < -60 ? Floats{} : exponential(below);
-    _mm256_storeu_ps(scores + i, weights);
-    sums += weights;
-  }
-  return total(sums);
+  return exponentiate(scores, padded);
 }
 
 // As `attend`, for an encoder, whose queries each read most keys. The scores never leave the cache.
@@ -143,10 +140,8 @@ KERNEL(attend_densely) {
         for (int64_t i = 0; i < count; i += TILE_ROWS)
           tile(&q[i * width], width, &k[key * width], width, &scores[i * room + key], room);
       float sums[band];
-      for (int64_t i = 0; i < count; i++) {
-        const int64_t biased = call.size(4, 2) == 1 ? head : head * queries + first + i;
-        sums[i] = weigh(&scores[i * room], call.array(4) + biased * keys, mask + i * keys, seen, padded);
-      }
+      for (int64_t i = 0; i < count; i++)
+        sums[i] = weigh(&scores[i * room], bias_of(call, head, first + i), mask + i * keys, seen, padded);
       for (int64_t d = 0; d < width; d += TILE_COLUMNS)
         for (int64_t i = 0; i < count; i += TILE_ROWS)
           tile(&scores[i * room], room, &v[d * room], seen, &y[i * width + d], width);

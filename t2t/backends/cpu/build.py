@@ -22,13 +22,13 @@ from t2t.runtime.console import notice
 from t2t.runtime.files import fingerprint, sha256, write_bytes
 
 _SOURCE = Path(__file__).with_name("avx2.cc")
-_OPTIONS = "-std=c++17", "-O3", "-fno-strict-aliasing", "-mavx2", "-mfma", "-shared", "-fPIC", "-w"
-_AVX2_FEATURES = frozenset({"avx2", "fma"})
+_OPTIONS = "-std=c++17", "-O3", "-fno-strict-aliasing", "-shared", "-fPIC", "-w"
+_AVX2_FEATURES = frozenset({"avx2", "fma", "f16c"})
 _AVX512_FEATURES = frozenset({"avx512bw", "avx512_vnni"})
 _BUILD_ERRORS = OSError, UserError, subprocess.CalledProcessError
 _MAX_ERROR_LENGTH = 1000  # The most characters of the compiler's error output to show.
 _KERNELS: tuple[str, ...] = "float_product", "int8_product", "log_sum_exp_of_rows", "normalize"
-_KERNELS += "attend", "attend_densely", "likeliest"
+_KERNELS += "attend", "attend_to_halves", "attend_densely", "leave_unwritten", "likeliest"
 _building = threading.Lock()
 
 
@@ -69,7 +69,7 @@ def avx512_extensions() -> list[str]:
 def _load_library() -> ctypes.CDLL:
     """Load the compiled kernels from the cache, and build them if they are missing or damaged."""
     command = [*shlex.split(os.environ.get("CXX") or "g++"), *_OPTIONS]
-    command += [f"-m{name}" for name in avx512_extensions()]
+    command += [f"-m{name}" for name in (*sorted(_AVX2_FEATURES), *avx512_extensions())]
     texts = [file.read_text() for file in (_SOURCE, *sorted(_SOURCE.parent.glob("[a-z]*.h")))]
     library = programs_folder() / f"avx2-{fingerprint(command, texts, jaxlib.__version__)}.so"
     checksum = library.with_suffix(".sha256")

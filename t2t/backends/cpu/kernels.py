@@ -7,7 +7,7 @@ not needed. Wherever it cannot be built or does not suit the shapes, the same is
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import jax
@@ -16,7 +16,7 @@ import numpy as np
 from jax.lax import optimization_barrier
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from t2t.backends.checking import fast_paths_allowed
 from t2t.backends.cpu import build
@@ -38,6 +38,9 @@ class CpuKernels(Kernels):
 
     threads: int = 1
 
+    def shared_by(self, streams: int) -> "CpuKernels":
+        return replace(self, threads=max(1, self.threads // streams))
+
     def fast_paths(self) -> list[str]:
         parts = [ATTENTION, NORM] if self.has_avx2 else [ATTENTION]
         names = [*(part for part in parts if part not in self.plain_parts), *super().fast_paths()]
@@ -56,6 +59,10 @@ class CpuKernels(Kernels):
     def skips_masked_keys(self, dtype: DTypeLike, d_k: int, d_v: int) -> bool:
         fits_the_cpp = dtype == jnp.float32 and d_k == d_v and d_k % 8 == 0
         return self.has_avx2 and ATTENTION not in self.plain_parts and fits_the_cpp
+
+    def unwritten(self, shape: tuple[int, ...], dtype: DTypeLike, number: int) -> Array:
+        call = jax.ffi.ffi_call("t2t_leave_unwritten", jax.ShapeDtypeStruct(shape, dtype))
+        return call(number=np.int64(number))  # XLA would merge equal calls, and copy the result.
 
     def norm(self, width: int) -> Callable[[Array, float, bool], Array] | None:
         is_usable = self.has_avx2 and width % 8 == 0 and NORM not in self.plain_parts
@@ -91,14 +98,21 @@ class CpuKernels(Kernels):
         return x - self._call("log_sum_exp_of_rows", (*x.shape[:-1], 1), x.reshape(-1, x.shape[-1]))
 
     def best_extensions(
-        self, logits: Array, banned: Array, needed: Array, score: Callable[[Array], Array], k: int
+        self,
+        logits: Array,
+        banned: ArrayLike,
+        only: ArrayLike,
+        needed: Array,
+        score: Callable[[Array], Array],
+        k: int,
     ) -> Extensions:
         sentences, beams, size = logits.shape
         if not self.has_avx2 or logits.dtype != jnp.float32 or size < 8:
-            return super().best_extensions(logits, banned, needed, score, k)
+            return super().best_extensions(logits, banned, only, needed, score, k)
         # XLA would write and read all the logits several times. The C++ finishes a row at a time.
         rows = (jnp.broadcast_to(x, logits.shape).reshape(-1, size) for x in (logits, banned))
-        likeliest = self._call("likeliest", (sentences * beams, 2, k), *rows, needed.ravel())
+        only = jnp.broadcast_to(jnp.int32(only)[:, None], needed.shape)
+        likeliest = self._call("likeliest", (sentences * beams, 2, k), *rows, needed, only)
         log_probs, tokens = likeliest.reshape(sentences, beams, 2, k).transpose(2, 0, 1, 3)
         scores, places = jax.lax.top_k(score(log_probs).reshape(sentences, -1), k)
         tokens = jnp.take_along_axis(tokens.reshape(sentences, -1), places, axis=1)
@@ -111,7 +125,7 @@ class CpuKernels(Kernels):
         keys: Float[Array, "batch kv_heads keys d_k"],
         values: Float[Array, "batch kv_heads keys d_v"],
         mask: Bool[Array, "batch #queries keys"],
-        bias: Float[Array, "batch heads #queries keys"] | None = None,
+        bias: Float[Array, "#batch heads #queries keys"] | None = None,
         needed: Bool[Array, "batch queries"] | None = None,
         **no_dropout: object,
     ) -> Float[Array, "batch heads queries d_v"]:
@@ -119,18 +133,22 @@ class CpuKernels(Kernels):
         (batch, heads, count, d_k), (*_, slots, d_v) = queries.shape, values.shape
         if needed is not None:  # Mask out unneeded queries, as the C++ skips whatever is masked.
             mask &= needed[:, :, None]
-        bias = jnp.zeros((batch, heads, 1, slots)) if bias is None else bias.astype(jnp.float32)
+        bias = jnp.zeros((1, heads, 1, slots)) if bias is None else bias.astype(jnp.float32)
         if (group := heads // keys.shape[1]) > 1:
             # The heads that share their keys become one head with more queries.
             mask = jnp.tile(jnp.broadcast_to(mask, (batch, count, slots)), (1, group, 1))
             bias = jnp.broadcast_to(bias, (batch, heads, count, slots))
             queries, bias = (x.reshape(*keys.shape[:2], group * count, -1) for x in (queries, bias))
-            return self.attend(queries, keys, values, mask, bias).reshape(batch, heads, count, d_v)
-        has_one_type = queries.dtype == keys.dtype == values.dtype
-        if has_one_type and self.skips_masked_keys(keys.dtype, d_k, d_v):
+            needed = None if needed is None else jnp.tile(needed, (1, group))
+            grouped = self.attend(queries, keys, values, mask, bias, needed)
+            return grouped.reshape(batch, heads, count, d_v)
+        has_types = keys.dtype == values.dtype and keys.dtype in (jnp.float16, jnp.float32)
+        if has_types and self.skips_masked_keys(queries.dtype, d_k, d_v):
             arrays = queries, keys, values, jnp.broadcast_to(mask, (batch, count, slots)), bias
-            is_dense = count == slots > _FEW_ROWS and d_k % 16 == 0  # Its tiles are 16 wide.
+            # The dense kernel is for an encoder: it reads masked keys, in tiles that are 16 wide.
+            is_dense = needed is None and count == slots > _FEW_ROWS and d_k % 16 == 0
             kernel = "attend_densely" if is_dense else "attend"
+            kernel = "attend_to_halves" if keys.dtype == jnp.float16 else kernel
             return self._call(kernel, (batch, heads, count, d_v), *arrays)
         # Put the few queries on the right of the product, because XLA repacks the right operand.
         columns = optimization_barrier(queries.swapaxes(2, 3))

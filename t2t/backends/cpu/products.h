@@ -120,7 +120,7 @@ static void multiply(Call call, const float* scales) {
       for (int64_t tile = first; tile < last; tile++) {
         float* y[LANES];
         for (int i = 0; i < LANES; i++) y[i] = result_rows[tile * LANES + i] + output;
-        for (float* place : y) __builtin_prefetch(place + LINE - 1, 0, 2);
+        for (float* place : y) __builtin_prefetch(place + LINE - 1);
         auto line = count - tile * LANES > LANES / 2 ? multiply_line<2, Tile> : multiply_line<1, Tile>;
         line(tiles[tile], w, inputs, ahead, lines, scales ? scales + output : nullptr, y);
       }

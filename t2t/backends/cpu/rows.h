@@ -1,23 +1,43 @@
 // Kernels that reduce each row of a matrix.
 #include "vectors.h"
 
-// The log of the sum of e^x, over any number of columns from 8.
-static float log_total(const float* x, int64_t columns) {
-  const int64_t vectorized = columns / 8 * 8;
-  float rest[8];
-  std::fill(std::copy(x + vectorized, x + columns, rest + 1), rest + 8, -INFINITY);
-  rest[0] = log_sum_exp(x, vectorized);
-  return log_sum_exp(rest, 8);
+// The log of the sum of e^x, given the largest x.
+static float log_total(const float* x, int64_t columns, float largest) {
+  Widest sums = {}, next;
+  int64_t i = 0;
+  for (; i + WIDEST <= columns; i += WIDEST) memcpy(&next, x + i, sizeof next), sums += exponential(next - largest);
+  next = Widest{} - INFINITY, memcpy(&next, x + i, (columns - i) * sizeof(float));
+  sums += exponential(next - largest);
+  return largest + std::log(std::accumulate((float*)&sums, (float*)&sums + WIDEST, 0.0f));
+}
+
+// The largest of at least 8 numbers. It calls consider(i) wherever x[i] exceeds `least`, which may rise.
+template <typename Consider>
+static float scan(const float* x, int64_t columns, const float& least, const Consider& consider) {
+  Floats most = load(x + columns - 8);
+  int64_t i = 0;
+  for (; i + 32 <= columns; i += 32) {
+    const Floats block = _mm256_max_ps(_mm256_max_ps(load(x + i), load(x + i + 8)),
+                                       _mm256_max_ps(load(x + i + 16), load(x + i + 24)));
+    most = _mm256_max_ps(most, block);
+    if (_mm256_movemask_ps((Floats)(block > least)))
+      for (int64_t j = i; j < i + 32; j++) consider(j);
+  }
+  for (; i < columns; i++) consider(i), most[0] = std::max(most[0], x[i]);
+  return largest_of(most);
 }
 
 // The log of the sum of e^x over each row of x [rows columns].
 KERNEL(log_sum_exp_of_rows) {
   const int64_t columns = call.size(0, 1);
-  call.share(call.size(0, 0), [=](int64_t row) { call.result()[row] = log_total(call.array(0) + row * columns, columns); });
+  call.share(call.size(0, 0), [=](int64_t row) {
+    const float* x = call.array(0) + row * columns;
+    call.result()[row] = log_total(x, columns, scan(x, columns, INFINITY, [](int64_t) {}));
+  });
 }
 
-// From logits [rows columns], banned [rows columns] and needed [rows], the result [rows 2 k] has each
-// row's k likeliest tokens that are not banned: their log-probabilities, and then their ids as floats.
+// From logits and banned [rows columns], and needed and only [rows], the result [rows 2 k] has each
+// row's k likeliest tokens that are allowed: their log-probabilities, and then their ids as floats.
 KERNEL(likeliest) {
   const int64_t columns = call.size(0, 1), k = call.result_size(2);
   call.share(call.size(0, 0), [=](int64_t row) {
@@ -26,18 +46,13 @@ KERNEL(likeliest) {
     float *best = call.result() + row * 2 * k, *ids = best + k;
     std::fill_n(std::fill_n(best, k, -INFINITY), k, 0);
     if (!call.array<bool>(2)[row]) return;
-    auto consider = [=](int64_t id) {
-      if (banned[id] || !(x[id] > best[k - 1])) return;
+    auto consider = [=, only = call.array<int32_t>(3)[row]](int64_t id) {
+      if (!(x[id] > best[k - 1]) || banned[id] || (only >= 0 && id != only)) return;
       int64_t place = k - 1;
       for (; place && x[id] > best[place - 1]; place--) best[place] = best[place - 1], ids[place] = ids[place - 1];
       best[place] = x[id], ids[place] = id;
     };
-    int64_t id = 0;
-    for (; id + 8 <= columns; id += 8)
-      for (int bits = _mm256_movemask_ps((Floats)(load(x + id) > best[k - 1])); bits; bits &= bits - 1)
-        consider(id + __builtin_ctz(bits));
-    for (; id < columns; id++) consider(id);
-    const float total = log_total(x, columns);
+    const float total = log_total(x, columns, scan(x, columns, best[k - 1], consider));
     for (int64_t place = 0; place < k; place++) best[place] -= total;
   });
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 #include <vector>
 
@@ -16,8 +17,16 @@
 // The usual operators work on all of a vector's numbers at once.
 using Floats = __m256;  // 8 of them.
 using Integers = __v8si;   // 8 int32, or 32 int8.
+using Half = uint16_t;  // The bits of an fp16 number.
+#ifdef __AVX512BW__
+using Widest = __m512;
+#else
+using Widest = Floats;
+#endif
+constexpr int64_t WIDEST = sizeof(Widest) / sizeof(float);
 
 static Floats load(const float* from) { return _mm256_loadu_ps(from); }
+static Floats load(const Half* from) { return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i*)from)); }
 static Integers load(const int8_t* from) { return (Integers)_mm256_loadu_si256((const __m256i*)from); }
 
 static Floats add_products(Floats sums, Floats x, Floats w) { return _mm256_fmadd_ps(x, w, sums); }
@@ -41,28 +50,33 @@ static __m128i totals(Integers a, Integers b, Integers c, Integers d) {
   return _mm_add_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
 }
 
+static Floats swap_halves(Floats x) { return _mm256_permute2f128_ps(x, x, 1); }
+
 static float total(Floats x) { return totals(x, x, x, x)[0]; }
 
 static float largest_of(Floats x) {
-  float largest = x[0];
-  for (int i = 1; i < 8; i++) largest = std::max(largest, x[i]);
-  return largest;
+  x = _mm256_max_ps(x, swap_halves(x)), x = _mm256_max_ps(x, _mm256_permute_ps(x, 0x4E));
+  return std::max(x[0], x[1]);
 }
 
-// e^x for x <= 0, as 2^n e^r with a small r, whose series is short.
-static Floats exponential(Floats x) {
-  x = _mm256_max_ps(_mm256_set1_ps(-87), x);
-  Floats n = _mm256_round_ps(x * float(M_LOG2E), _MM_FROUND_TO_NEAREST_INT), r = x - n * float(M_LN2);
-  Floats series = r * (1.0f / 720) + 1.0f / 120;
+// e^x for x <= 0, as 2^n e^r with a small r, whose series is short. Below e^-80 it is 0.
+template <typename Vector>
+static Vector exponential(Vector x) {
+  constexpr float ROUNDER = 0x1.8p23f + 127;  // Adding it leaves n + 127 in the lowest bits.
+  const Vector shifted = x * float(M_LOG2E) + ROUNDER, r = x - (shifted - ROUNDER) * float(M_LN2);
+  Vector series = r * (1.0f / 720) + 1.0f / 120;
   for (float term : {1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f}) series = series * r + term;
-  return series * (Floats)(((Integers)_mm256_cvtps_epi32(n) + 127) << 23);
+  return x < -80 ? Vector{} : series * (Vector)((decltype(x < x))shifted << 23);
 }
 
-// The log of the sum of e^x, over whole vectors.
-static float log_sum_exp(const float* x, int64_t count) {
-  Floats most = load(x), sums = {};
-  for (int64_t i = 8; i < count; i += 8) most = _mm256_max_ps(most, load(x + i));
+// Turn scores into softmax's weights that are yet to be divided by their sum, which it returns.
+static float exponentiate(float* scores, int64_t count) {
+  Floats most = load(scores), sums = {};
+  for (int64_t i = 8; i < count; i += 8) most = _mm256_max_ps(most, load(scores + i));
   const float largest = largest_of(most);
-  for (int64_t i = 0; i < count; i += 8) sums += exponential(load(x + i) - largest);
-  return largest + std::log(total(sums));
+  for (int64_t i = 0; i < count; i += 8) {
+    const Floats weights = exponential(load(scores + i) - largest);
+    _mm256_storeu_ps(scores + i, weights), sums += weights;
+  }
+  return total(sums);
 }
