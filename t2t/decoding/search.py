@@ -295,8 +295,7 @@ class Sampler(Search):
             key = jax.random.fold_in(jax.random.key(seed), position)
             return jax.random.uniform(key, (self.beam,))
 
-        weights = jnp.exp(self._logits(log_probs))
-        chosen = _inverse_cdf(weights, jax.vmap(uniform)(state.seeds, state.length))
+        chosen = _inverse_cdf(self._weights(log_probs), jax.vmap(uniform)(state.seeds, state.length))
         totals = scores + jnp.take_along_axis(log_probs, chosen[:, :, None], axis=2)[:, :, 0]
         ends = chosen == self.end_id
         totals = jnp.where(ends, totals / self.penalty(length, self.alpha)[:, None], totals)
@@ -304,20 +303,36 @@ class Sampler(Search):
         drawn = Hypotheses(with_token(tokens, state.length, chosen), scores)
         return SamplingState(length, state.limits, state.seeds, drawn, state.is_open & ~ends, model)
 
-    def _logits(
+    def _weights(
         self, log_probs: Float[Array, "*rows vocabulary"]
     ) -> Float[Array, "*rows vocabulary"]:
-        """Return the logits to draw from, after the temperature, `top_k` and then `top_p`."""
+        """Return the weights to draw by, after the temperature, `top_k` and then `top_p`."""
         logits = log_probs - log_probs.max(axis=-1, keepdims=True)
-        logits /= jnp.clip(self.temperature, 1e-30, 1e30)
-        if not self.top_k and not self.top_p:
-            return logits
-        size = logits.shape[-1]
-        best, _ = jax.lax.top_k(logits, min(self.top_k or size, size))
-        if self.top_p:
-            shares = jax.nn.softmax(best)
-            best = jnp.where(jnp.cumsum(shares, axis=-1) - shares < self.top_p, best, jnp.inf)
-        return jnp.where(logits >= best.min(axis=-1, keepdims=True), logits, -jnp.inf)
+        weights = jnp.exp(logits / jnp.clip(self.temperature, 1e-30, 1e30))
+        if self.top_k:
+            best, _ = jax.lax.top_k(logits, min(self.top_k, logits.shape[-1]))
+            weights = jnp.where(logits >= best.min(axis=-1, keepdims=True), weights, 0)
+        return _nucleus(weights, self.top_p) if self.top_p else weights
+
+
+def _nucleus(
+    weights: Float[Array, "*rows vocabulary"], share: float
+) -> Float[Array, "*rows vocabulary"]:
+    """Keep the largest `weights` that together have `share` of the total, and zero the others.
+
+    Sorting a vocabulary is slow, so this finds the smallest weight to keep, one bit at a time.
+    Floats from 0 to 1 have 30 bits that vary, and are in the same order as those bits.
+    """
+
+    def from_on(bits: Array) -> Array:
+        return jnp.where(weights >= jax.lax.bitcast_convert_type(bits, jnp.float32), weights, 0)
+
+    def try_bit(number: Array, bits: Array) -> Array:
+        higher = bits | (1 << (29 - number))
+        return jnp.where(from_on(higher).sum(axis=-1, keepdims=True) >= goal, higher, bits)
+
+    goal = share * weights.sum(axis=-1, keepdims=True)
+    return from_on(jax.lax.fori_loop(0, 30, try_bit, jnp.zeros(goal.shape, jnp.int32)))
 
 
 def _inverse_cdf(
