@@ -67,11 +67,13 @@ check: ## Lint, check the types and the import rules
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: ## Time training beside PyTorch, and decoding beside CTranslate2, which first trains two small models
+bench: ## Time training beside PyTorch, and decoding beside CTranslate2, which first trains three models
 	@$(SETUP) peers
 	@$(BIN)/python -m experiments.training_speed.run
 	@$(BIN)/python -m experiments.decoding_speed.run
 	@$(BIN)/python -m experiments.decoding_speed.commands
+	@$(BIN)/python -m experiments.decoding_speed.commands --interface python --weights int8 --models multi30k t5-small
+	@$(BIN)/python -m experiments.serving.run --no-overload
 
 setup: ## Only set up .venv; EXTRAS=peers adds that extra, and EXTRAS=dev the tools for development
 	@$(SETUP) media serve wmt $(EXTRAS)

@@ -27,7 +27,6 @@ from experiments.measuring import T2T
 from experiments.real_text import lines_of
 from t2t.runtime import machine
 
-T5 = "google-t5/t5-small"
 _BATCH_TOKENS = 512, 1024, 2048  # The batch sizes that CTranslate2 may choose from.
 _MANY_LINES = 600  # The summary is of the cells with at least this many lines.
 
@@ -37,25 +36,32 @@ class Model:
     """A model of the grid, and its text in T2T_DATA, without the language's ending."""
 
     config: tuple[str, ...]
-    """The arguments of `t2t train` that make the model. t5-small has none."""
+    """The arguments of `t2t train` that make the model. A published model has none."""
     text: str
     counts: tuple[int, ...]
     """The numbers of lines to time."""
     tuning_text: str
-    prompt: str = ""
+    published: str = ""
+    """The Hugging Face name of a T5."""
 
 
 _CAPTIONS = "multi30k/train", (1, 600, 20_000), "multi30k/val"
+_NEWS = "newstest/newstest2014.en-de", (1, 600), "newstest/newstest2013.en-de"
+_T5_PROMPT = "translate English to German: "
+_BASE_SIZED = (
+    *("model.encoder_layers=6", "model.decoder_layers=6", "model.heads=8", "model.d_model=512"),
+    *("model.d_ff=1344", "train.optimizer=adam", "train.lr_scale=0.08", "train.warmup_steps=20"),
+    *("train.steps=150", "train.batch_tokens=600", "train.embedding_lr_scale=1", "data.test=null"),
+)
 MODELS = {
     "multi30k": Model(("multi30k",), *_CAPTIONS),
     "student": Model(("multi30k-sprint", "model.decoder_layers=1"), *_CAPTIONS),
-    "t5-small": Model(
-        (),
-        "newstest/newstest2014.en-de",
-        (1, 600),
-        "newstest/newstest2013.en-de",
-        prompt="translate English to German: ",
+    # The paper's shape. So few steps teach it only to write sentences of the right length.
+    "base-sized": Model(
+        ("multi30k-sprint", *_BASE_SIZED), "multi30k/train", (600,), "multi30k/val"
     ),
+    "t5-small": Model((), *_NEWS, published="google-t5/t5-small"),
+    "flan-t5-small": Model((), *_NEWS, published="google/flan-t5-small"),  # Kept out of tuning.
 }
 
 
@@ -91,14 +97,14 @@ def prepare(model: Model, folder: Path) -> None:
     if model.config:
         train = [sys.executable, *T2T, "train", *model.config, "--run", str(folder / "run")]
         subprocess.run(train, check=True, stdout=subprocess.DEVNULL)
-    loaded = t2t.load(folder / "run" if model.config else T5, target_lang="de")
+    loaded = t2t.load(folder / "run" if model.config else model.published, target_lang="de")
     loaded.save(folder / "float32")
     for weights in "float32", "int8":
         theirs = t2t.export(loaded, folder / f"ctranslate2-{weights}", format="ctranslate2")
         if not model.config:  # Its own converter saves CTranslate2 from quantizing as it loads.
             import ctranslate2
 
-            converter = ctranslate2.converters.TransformersConverter(T5)
+            converter = ctranslate2.converters.TransformersConverter(model.published)
             converted = Path(converter.convert(str(folder / "converted"), quantization=weights))
             config = json.loads((converted / "config.json").read_text()) | {"add_source_eos": True}
             (converted / "config.json").write_text(json.dumps(config))
@@ -107,15 +113,21 @@ def prepare(model: Model, folder: Path) -> None:
     t2t.quantize(loaded, folder / "int8")
 
 
-def commands(model: Model, folder: Path, weights: str, beam: int) -> list[list[object]]:
+def commands(
+    model: Model, folder: Path, weights: str, beam: int, interface: str
+) -> list[list[object]]:
     """Return t2t's command, and CTranslate2's with its fastest batch size."""
     script, files = Path(__file__).with_name("ctranslate2_command.py"), f"ctranslate2-{weights}"
+    prompt = _T5_PROMPT if model.published else ""
     theirs: list[list[object]] = [
-        [script, folder / files, weights, machine.cores(), tokens, beam, model.prompt]
+        [script, folder / files, weights, machine.cores(), tokens, beam, prompt]
         for tokens in _BATCH_TOKENS
     ]
-    lines = lines_of(f"{model.tuning_text}.en")[:: 1 if model.config else 15]
+    lines = lines_of(f"{model.tuning_text}.en")
+    lines = lines if max(model.counts) > _MANY_LINES else lines[:: len(lines) // 200]
     fastest = min(theirs, key=lambda command: timed(command, lines).seconds)
+    if interface == "python":
+        return [[script.with_name("python_command.py"), folder / weights, beam], fastest]
     return [[*T2T, "translate", folder / weights, "--beam", beam, "--alpha", 0], fastest]
 
 
@@ -138,6 +150,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
     parser.add_argument("--weights", nargs="+", default=["int8", "float32"])
     parser.add_argument("--beams", nargs="+", type=int, default=[1, 4])
+    parser.add_argument("--interface", choices=["command", "python"], default="command")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--folder", type=Path, default=Path("runs/bench"), help="Keeps the models.")
     options = parser.parse_args()
@@ -149,7 +162,7 @@ def main() -> None:
     ratios = []
     for name, weights, beam in product(options.models, options.weights, options.beams):
         prepare(model := MODELS[name], options.folder / name)
-        rivals = commands(model, options.folder / name, weights, beam)
+        rivals = commands(model, options.folder / name, weights, beam, options.interface)
         for count in model.counts:
             ratio, cells = compare(rivals, model.text, count, options.rounds)
             ratios += [ratio] if count >= _MANY_LINES else []

@@ -295,7 +295,9 @@ class Sampler(Search):
             key = jax.random.fold_in(jax.random.key(seed), position)
             return jax.random.uniform(key, (self.beam,))
 
-        chosen = _inverse_cdf(self._weights(log_probs), jax.vmap(uniform)(state.seeds, state.length))
+        chosen = _inverse_cdf(
+            self._weights(log_probs), jax.vmap(uniform)(state.seeds, state.length)
+        )
         totals = scores + jnp.take_along_axis(log_probs, chosen[:, :, None], axis=2)[:, :, 0]
         ends = chosen == self.end_id
         totals = jnp.where(ends, totals / self.penalty(length, self.alpha)[:, None], totals)
