@@ -36,8 +36,8 @@ _GPU_TRAINING_OPTIONS: dict[str, Any] = _GPU_MATMUL_OPTIONS | {
 _GPU_DECODING_OPTIONS: dict[str, Any] = _GPU_MATMUL_OPTIONS | {
     "xla_disable_hlo_passes": "cublas-pad-for-gemms"
 }
-# Decoding keeps every core busy with searches of their own, or with the threads of the C++ kernels.
-# So dividing each small operation among threads would only add waiting.
+# A CPU's cores each run a search of their own, or share the matrix products of a single sentence.
+# Dividing the other, small operations among threads as well would only add waiting.
 _CPU_DECODING_OPTIONS: dict[str, Any] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_prefer_vector_width": 512,

@@ -190,7 +190,8 @@ class ServingBuckets:
             encoder_batch_size, steps = 8 if search.kernels.has_avx2 else 2, 12
         if offline.skips_unused_cache:  # Padding costs little, and fewer shapes compile sooner.
             sizes = tuple(sorted({min(2, sizes[-1]), sizes[-1]}))
-            widths, lengths = ((64, 256), (256,)) if _is_large(weights) else ((32, 128), (128,))
+            widths = (64, 256) if _is_large(weights) else (32, 128)
+            lengths = widths[-1:]
         covering = _buckets_covering(lengths, longest), _buckets_covering(widths, widest)
         usual = cls(sizes, *covering, encoder_batch_size, steps)
         rare = cls((1,), (longest,), (widest,), 1, steps)

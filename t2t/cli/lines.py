@@ -30,17 +30,19 @@ def load(
     prompt: str | None,
     plugins: "Plugins",
     checkpoint: int | None = None,
+    is_beside_plugins: bool = False,
 ) -> "Predictor":
     """Load `models` as `t2t.load` does. In the `t2t` program, also tune process-wide settings.
 
     The program also caches traced programs on disk, so the next command starts faster.
+    It does not if this model or another one has a plug-in, which might patch t2t.
     """
     from t2t.backends import traced_cache
 
     with process.without_module("IPython"):  # Flax would import it, only to look for a notebook.
         from t2t.inference import loading
 
-    if process.is_a_command() and not plugins:
+    if process.is_a_command() and not plugins and not is_beside_plugins:
         traced_cache.turn_on()
     predictor = loading.load(
         *models,

@@ -89,7 +89,7 @@ def serve(
     with listen(host, port) as listener:  # Bind first, to report a busy port before loading.
         loading = source_lang, target_lang, base, precision, prompt
         loaded = [
-            lines.load([model], *loading, plugin)
+            lines.load([model], *loading, plugin, is_beside_plugins=bool(plugins))
             for model, plugin in zip(models, plugin_of_each(models, plugins), strict=True)
         ]
         Server(

@@ -1,4 +1,4 @@
-"""The compiled programs of a search: `start` sentences, `advance` them, and `move` their rows.
+"""A search's compiled programs: `allocate` rows, `start` sentences, `move` and `advance` them.
 
 The schedulers call these. Each device works on its own rows, and waits for no other within a call.
 """
@@ -68,6 +68,8 @@ class StaticArgs:
     """Whether every model's weights are in int8."""
     streams: int = 1
     """How many searches share the devices at a time."""
+    checks_nans: bool = field(default_factory=lambda: jax.config.values["jax_debug_nans"])
+    """Whether JAX raises an error for any NaN, which unwritten memory might hold."""
     kernels: Kernels = field(init=False)
     """The mesh's kernels that match the models' code. This field is part of jit's cache key."""
 
@@ -85,9 +87,14 @@ class StaticArgs:
 
     @property
     def cache_dtype(self) -> DTypeLike | None:
-        """fp16 if the keys and values are kept in that, which is far finer than int8 products."""
-        has_keys = all(spec.config.attention == "full" for spec in self.model_specs)
-        return jnp.float16 if self.is_int8 and has_keys and self.skips_masked_keys else None
+        """The dtype of cached keys and values, or None for the model's own.
+
+        With the CPU's kernels, int8 models use fp16, whose error is far below int8's. All hosts
+        must use the same dtype, and some may lack the kernels. Other attention would gain little.
+        """
+        is_full = all(spec.config.attention == "full" for spec in self.model_specs)
+        can_read_fp16 = self.skips_masked_keys and not self.mesh.is_multi_process
+        return jnp.float16 if self.is_int8 and is_full and can_read_fp16 else None
 
 
 class DynamicArgs(NamedTuple):
@@ -156,7 +163,10 @@ def run(
     *arrays: PyTree,
     constants: tuple[Any, ...] = (),
 ) -> PyTree:
-    """Call a program by way of the cache of traced programs. `constants` are further static."""
+    """Call a program by way of the cache of traced programs.
+
+    `constants` are its static arguments that follow `static_args`.
+    """
     mesh = static_args.mesh
     return traced_cache.call(program(mesh), mesh, (static_args, *constants), *arrays)
 
@@ -199,7 +209,10 @@ def advance(
 
 @jit_for_decoding(static_argnames=("static_args", "layout", "rows"))
 def allocate(static_args: StaticArgs, layout: RowLayout, rows: int) -> PyTree:
-    """Return the state of a search with `rows` free rows on each device, which hold zeros."""
+    """Return the state of a search with `rows` free rows on each device.
+
+    It holds zeros, except that keys and values may be unwritten memory, which the masks hide.
+    """
 
     def on_one_device() -> PyTree:
         zeros = [jnp.zeros((rows, *shape), dtype) for shape, dtype in layout.arrays]
@@ -247,7 +260,7 @@ def _leave_unwritten(static_args: StaticArgs, state: PyTree, within: type) -> Py
 
     Memory that is never written costs nothing, and most sentences are far shorter than their rows.
     """
-    if not static_args.skips_masked_keys or jax.config.values["jax_debug_nans"]:
+    if not static_args.skips_masked_keys or static_args.checks_nans:
         return state
     numbers, unwritten = count(), static_args.kernels.unwritten
 

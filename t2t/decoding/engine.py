@@ -20,7 +20,7 @@ from t2t.config import DecodeConfig, Sampling
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Batch, Side, Source
 from t2t.data.tokenizers.protocol import Framing
-from t2t.decoding import compiled, teacher_forcing
+from t2t.decoding import compiled, fast_paths, teacher_forcing
 from t2t.decoding.compiled import DynamicArgs, StaticArgs
 from t2t.decoding.constraints import MIN_CONSTRAINED_BEAM, Phrase
 from t2t.decoding.requests import (
@@ -310,10 +310,13 @@ class Engine:
     ) -> list[OfflineScheduler]:
         """Deal the sentences to one scheduler for each stream, in order of length."""
         longest = max(sentence.limit for sentence in sentences)
-        self._check_memory(options, longest)
         is_alone = len(sentences) == 1 and not options.has_phrases  # It then gets all the cores.
         streams = 1 if is_alone else self._streams
-        engine = self._on_first_device if self._streams > 1 else self
+        needs_one_device = self._streams > 1 or is_alone and not self.mesh.is_multi_process
+        engine = self._on_first_device if needs_one_device else self
+        (engine if is_alone else self)._check_memory(options, longest)
+        for model_spec in self.model_specs:  # Test a plug-in now, or every stream would do so.
+            fast_paths.can_use_cache(model_spec)
         static_args = engine.static_args(options, streams)
         if options.decode.max_length:
             # Size the KV cache by the output's limit, as a summary is far shorter than its source.
@@ -322,7 +325,8 @@ class Engine:
         ranked = sorted(enumerate(sentences), key=lambda each: -each[1].width)
         shares = (dict(ranked[first::streams]) for first in range(min(streams, len(ranked))))
         arguments = static_args, engine._dynamic_args_for(options), buckets
-        return [OfflineScheduler(*arguments, share) for share in shares]
+        per_device = -(-len(sentences) // (streams * engine.mesh.size))
+        return [OfflineScheduler(*arguments, share, per_device) for share in shares]
 
     @property
     def _streams(self) -> int:

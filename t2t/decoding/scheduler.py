@@ -1,8 +1,8 @@
 """Continuous batching: sentences join and leave a search while it runs.
 
 Each row of a search's state holds one sentence at its own position, and a row of zeros is free. So
-a scheduler can refill rows, and grow or shrink the KV cache, by copying and padding arrays whose
-meaning it does not know.
+a scheduler can refill rows, and grow or shrink the KV cache, by copying and padding arrays. Keys
+and values need not be zeros, as the masks hide them.
 
 There are two schedulers because a file's sentences are all known at the start: they can be sorted
 by length, and each shape can be compiled when it is first needed. A server can do neither.
@@ -13,7 +13,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress, islice, product
@@ -22,7 +22,6 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from jaxlib import xla_client
 from jaxtyping import PyTree
 from numpy.typing import ArrayLike
 
@@ -39,6 +38,8 @@ _FREE = -1  # In place of a sentence's index, for a row that holds none.
 # Devices free their rows at different rates, so several encoded groups may have to wait for rows.
 _MAX_WAITING_GROUPS = 3
 _LARGE_STATE_BYTES = 64 * 2**20
+_PROGRESS_SECONDS = 0.2
+_STEPS_BEFORE_SHRINKING = 4
 _OUTPUT_GROWTH = 1.25  # An output is seldom longer than this many times its source.
 
 _Shape = tuple[int, int]
@@ -118,7 +119,7 @@ class _Scheduler(ABC):
         rows.state = self._run(compiled.start, self._batch(rows, inputs))
 
     def _allocate(self, rows: _Rows) -> None:
-        """Allocate an all-zero search state for `rows` on the devices. Zeros mark a row as free."""
+        """Allocate a search state for `rows` on the devices, in which every row is free."""
         length = rows.length
         if length not in self._layouts:
             key = "layout", self._static_args, length
@@ -131,12 +132,6 @@ class _Scheduler(ABC):
         if (count, length) != self._active.shape:
             old, self._active = self._active, self._free_rows(count, length)
             self._move(old, self._active, is_new=False)
-            size = sum(array.nbytes for array in jax.tree.leaves(old.state))
-            del old
-            if size > _LARGE_STATE_BYTES and self._static_args.skips_masked_keys:
-                # Or later states would lie in written memory, and their unused parts would count.
-                watchdog.block_until_ready(self._active.state)
-                process.release_freed_memory()
 
     def _move(self, old: _Rows, new: _Rows, is_new: bool = True) -> None:
         """Move as many sentences from `old` to `new` as fit. Each stays on its device.
@@ -223,12 +218,16 @@ class OfflineScheduler(_Scheduler):
         dynamic_args: DynamicArgs,
         buckets: Buckets,
         inputs: Mapping[int, SearchInput],
+        sentences_per_device: int,
     ) -> None:
-        """`inputs` has the sentences by their indices, from the widest to the narrowest."""
+        """`inputs` has the sentences by their indices, from the widest to the narrowest.
+
+        `sentences_per_device` sizes the batch. It is the same in all streams, which share programs.
+        """
         self._indices, self._inputs = list(inputs), list(inputs.values())
         super().__init__(static_args, dynamic_args, self._inputs[0].source[:0])
         self._buckets = buckets
-        self._sentences_per_device = -(-len(inputs) // self._mesh.size)
+        self._sentences_per_device = sentences_per_device
         self._widths = np.array([each.width for each in self._inputs])
         self._output_lengths = np.zeros_like(self._widths)
         self._queue = deque(range(len(inputs)))
@@ -255,6 +254,17 @@ class OfflineScheduler(_Scheduler):
 
     def _group_size(self, length: int) -> int:
         return self._buckets.encoder_batch_size(length, self._sentences_per_device)
+
+    def _resize(self, count: int, length: int) -> None:
+        if (count, length) == self._active.shape:
+            return
+        size = sum(array.nbytes for array in jax.tree.leaves(self._active.state))
+        super()._resize(count, length)
+        if size > _LARGE_STATE_BYTES and self._static_args.skips_masked_keys:
+            # Otherwise malloc would reuse the old state's pages for a later KV cache, whose
+            # unwritten parts would then take memory.
+            watchdog.block_until_ready(self._active.state)
+            process.release_freed_memory()
 
     def _choose_shape(self) -> None:
         """Resize the active batch and its KV cache to suit the current and the next sentences.
@@ -310,25 +320,25 @@ def decode_together(
     results: dict[int, list[Hypothesis]] = {}
     must_stop = threading.Event()
 
-    def run(number: int) -> None:
+    def run(scheduler: OfflineScheduler, after_step: Callable[[int], None]) -> None:
         try:
-            # Programs of one stream id would wait for each other.
-            with xla_client.execution_stream_id(number):
-                while not schedulers[number].is_done and not must_stop.is_set():
-                    results.update(schedulers[number].step())
-                    if number == 0:
-                        show(len(results))
+            while not scheduler.is_done and not must_stop.is_set():
+                results.update(scheduler.step())
+                after_step(len(results))
         except BaseException:  # The other threads need not finish their work.
             must_stop.set()
             raise
 
     with ThreadPoolExecutor(len(schedulers), "t2t-search") as threads:
         try:
-            others = threads.map(run, range(1, len(schedulers)))
-            run(0)
-            list(others)
+            others = [threads.submit(run, each, lambda done: None) for each in schedulers[1:]]
+            run(schedulers[0], show)
+            while wait(others, _PROGRESS_SECONDS).not_done:
+                show(len(results))
         finally:
             must_stop.set()
+    for other in others:
+        other.result()  # This raises the thread's error, if it had one.
     show(len(results))
     return [results[index] for index in range(len(results))]
 
@@ -347,6 +357,7 @@ class OnlineScheduler(_Scheduler):
         self._active = self._free_rows(buckets.batch_sizes[0], buckets.cache_lengths[0])
         self._inputs: dict[int, SearchInput] = {}
         self._output_lengths: dict[int, int] = {}
+        self._steps_too_large = 0
         self.capacity = self._mesh.size * buckets.batch_sizes[-1]  # In sentences.
         self.longest = buckets.cache_lengths[-1]  # The most tokens of a source or an output.
 
@@ -363,10 +374,16 @@ class OnlineScheduler(_Scheduler):
             occupied[occupied.argmin()] += 1
 
         length = round_up_to_bucket(buckets.cache_lengths, max(widest, longest + 1))
+        count = round_up_to_bucket(buckets.batch_sizes, int(occupied.max()))
+        # Resizing copies the KV cache, so do not shrink a batch that may soon have to grow again.
+        is_too_large = count < self._active.shape[0] and len(self._inputs) > len(arrivals)
+        self._steps_too_large = self._steps_too_large + 1 if is_too_large else 0
+        if 0 < self._steps_too_large < _STEPS_BEFORE_SHRINKING:
+            count = self._active.shape[0]
         with devices.matmul_precision(self._dtype):
             # Change the length and the batch size separately, which needs fewer compiled programs.
             self._resize(self._active.shape[0], length)
-            self._resize(round_up_to_bucket(buckets.batch_sizes, int(occupied.max())), length)
+            self._resize(count, length)
             for first in range(0, max(map(len, by_device)), buckets.encoder_batch_size):
                 self._admit(
                     [indices[first : first + buckets.encoder_batch_size] for indices in by_device]

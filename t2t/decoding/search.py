@@ -10,6 +10,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -31,7 +32,7 @@ class Prediction(NamedTuple):
     is_unscored: Bool[Array, " sentences"] | None = None
     """Where the one token that is allowed does not count in the score."""
     only: Int[ArrayLike, " #sentences"] = np.full(1, ANY_TOKEN)
-    """The one token that may come next, if it is not banned, or else `ANY_TOKEN`."""
+    """The only token allowed next, or `ANY_TOKEN`. `banned` still applies to it."""
 
     def log_probs(self, kernels: Kernels) -> Float[Array, "sentences beams vocabulary"]:
         return self._cost(kernels.allowed_log_probs(self.logits, self.banned, self.only))
@@ -311,30 +312,33 @@ class Sampler(Search):
         """Return the weights to draw by, after the temperature, `top_k` and then `top_p`."""
         logits = log_probs - log_probs.max(axis=-1, keepdims=True)
         weights = jnp.exp(logits / jnp.clip(self.temperature, 1e-30, 1e30))
-        if self.top_k:
-            best, _ = jax.lax.top_k(logits, min(self.top_k, logits.shape[-1]))
+        rivals = weights
+        if self.top_k:  # Go by the logits, as a high temperature can round all weights to 1.
+            best, tokens = jax.lax.top_k(logits, min(self.top_k, logits.shape[-1]))
+            rivals = jnp.take_along_axis(weights, tokens, axis=-1)
             weights = jnp.where(logits >= best.min(axis=-1, keepdims=True), weights, 0)
-        return _nucleus(weights, self.top_p) if self.top_p else weights
+        if self.top_p:
+            weights = jnp.where(weights >= _least_of_nucleus(rivals, self.top_p), weights, 0)
+        return weights
 
 
-def _nucleus(
+def _least_of_nucleus(
     weights: Float[Array, "*rows vocabulary"], share: float
-) -> Float[Array, "*rows vocabulary"]:
-    """Keep the largest `weights` that together have `share` of the total, and zero the others.
+) -> Float[Array, "*rows 1"]:
+    """Return the smallest of the largest `weights` that together have `share` of the total.
 
-    Sorting a vocabulary is slow, so this finds the smallest weight to keep, one bit at a time.
-    Floats from 0 to 1 have 30 bits that vary, and are in the same order as those bits.
+    Sorting a vocabulary is slow, so this finds that weight one bit at a time. Floats from 0 to 1
+    have 30 bits that vary, and are in the same order as those bits.
     """
-
-    def from_on(bits: Array) -> Array:
-        return jnp.where(weights >= jax.lax.bitcast_convert_type(bits, jnp.float32), weights, 0)
+    goal = share * weights.sum(axis=-1, keepdims=True)
+    as_float = partial(jax.lax.bitcast_convert_type, new_dtype=jnp.float32)
 
     def try_bit(number: Array, bits: Array) -> Array:
         higher = bits | (1 << (29 - number))
-        return jnp.where(from_on(higher).sum(axis=-1, keepdims=True) >= goal, higher, bits)
+        kept = jnp.where(weights >= as_float(higher), weights, 0).sum(axis=-1, keepdims=True)
+        return jnp.where(kept >= goal, higher, bits)
 
-    goal = share * weights.sum(axis=-1, keepdims=True)
-    return from_on(jax.lax.fori_loop(0, 30, try_bit, jnp.zeros(goal.shape, jnp.int32)))
+    return as_float(jax.lax.fori_loop(0, 30, try_bit, jnp.zeros(goal.shape, jnp.int32)))
 
 
 def _inverse_cdf(
@@ -342,7 +346,7 @@ def _inverse_cdf(
 ) -> Int[Array, "*rows"]:
     """Return the token at which the running sum of `weights` passes a share of their total.
 
-    With a uniform share that draws a token, from one random number and not one for each token.
+    A uniform random share thus samples a token, with one random number for each row.
     It finds a block of tokens first, as a running sum over the whole vocabulary is slow.
     """
 

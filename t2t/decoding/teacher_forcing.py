@@ -52,7 +52,7 @@ def cross_attention(static_args: StaticArgs, weights: list[Parameters], batch: B
 def _models_for(
     static_args: StaticArgs, weights: list[Parameters], batch: Batch
 ) -> list[Transformer]:
-    """Build models that may skip the positions at which both sides, of one width, are padding."""
+    """Build models that may skip what is padding in both sides, which must have the same width."""
     is_real = (batch.source.segments > 0) | (batch.target.segments > 0)
     return [with_needed_rows(model, is_real) for model in build_models(static_args, weights)]
 

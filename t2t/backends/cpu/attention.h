@@ -46,11 +46,11 @@ static const float* bias_of(Call call, int64_t head, int64_t query) {
 template <typename Stored>
 static void attend_sparsely(Call call) {
   const int64_t heads = call.size(0, 1), queries = call.size(0, 2), width = call.size(0, 3);
-  const int64_t keys = call.size(1, 2), room = keys + 8;
+  const int64_t keys = call.size(1, 2), stride = keys + 8;
   call.share(call.size(0, 0), [=](int64_t row) {
-    int32_t places[room];
+    int32_t places[stride];
     static thread_local std::vector<float> buffer;
-    buffer.resize(heads * room);
+    buffer.resize(heads * stride);
     float *const scores = buffer.data(), sums[heads];
     for (int64_t query = 0; query < queries; query++) {
       const int8_t* mask = call.array<int8_t>(3) + (row * queries + query) * keys;
@@ -59,19 +59,19 @@ static void attend_sparsely(Call call) {
         for (uint32_t bits = _mm256_movemask_epi8((__m256i)(load(mask + key) << 7)); bits; bits &= bits - 1)
           places[count++] = key + __builtin_ctz(bits);
       for (; key < keys; key++) places[count] = key, count += mask[key];
-      std::fill_n(places + count, 8, places[0]);  // `score` reads whole groups of eight.
+      std::fill_n(places + count, 8, count ? places[0] : 0);  // `score` reads whole groups of eight.
       auto stored = [=](int argument, int64_t head) { return call.array<Stored>(argument) + (row * heads + head) * keys * width; };
       auto offset = [=](int64_t head) { return ((row * heads + head) * queries + query) * width; };
       // Each stage runs for all heads, so that the CPU can overlap their long chains of instructions.
       for (int64_t head = 0; head < heads && count; head++)
         score(places, count, call.array(0) + offset(head), stored(1, head), stored(2, head),
-              bias_of(call, row * heads + head, query), width, keys * width, scores + head * room);
-      for (int64_t head = 0; head < heads; head++) sums[head] = count ? exponentiate(scores + head * room, count) : 1;
+              bias_of(call, row * heads + head, query), width, keys * width, scores + head * stride);
+      for (int64_t head = 0; head < heads; head++) sums[head] = count ? exponentiate(scores + head * stride, count) : 1;
       for (int64_t head = 0; head < heads; head++) {
         const Stored* values = stored(2, head);
         float *y = call.result() + offset(head), *const end = y + width;
         for (auto sum : {weighted_sum<8, Stored>, weighted_sum<4, Stored>, weighted_sum<3, Stored>, weighted_sum<1, Stored>})
-          if (y < end) sum(places, count, scores + head * room, 1 / sums[head], values, width, y, end);
+          if (y < end) sum(places, count, scores + head * stride, 1 / sums[head], values, width, y, end);
       }
     }
   });

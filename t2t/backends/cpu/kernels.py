@@ -142,8 +142,10 @@ class CpuKernels(Kernels):
             needed = None if needed is None else jnp.tile(needed, (1, group))
             grouped = self.attend(queries, keys, values, mask, bias, needed)
             return grouped.reshape(batch, heads, count, d_v)
-        has_types = keys.dtype == values.dtype and keys.dtype in (jnp.float16, jnp.float32)
-        if has_types and self.skips_masked_keys(queries.dtype, d_k, d_v):
+        if self.skips_masked_keys(jnp.result_type(queries, keys, values), d_k, d_v):
+            # Always use the C++ here, because masked keys and values may be unwritten memory.
+            stored = jnp.float16 if keys.dtype == values.dtype == jnp.float16 else jnp.float32
+            queries, keys, values = jnp.float32(queries), keys.astype(stored), values.astype(stored)
             arrays = queries, keys, values, jnp.broadcast_to(mask, (batch, count, slots)), bias
             # The dense kernel is for an encoder: it reads masked keys, in tiles that are 16 wide.
             is_dense = needed is None and count == slots > _FEW_ROWS and d_k % 16 == 0

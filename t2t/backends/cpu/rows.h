@@ -11,7 +11,7 @@ static float log_total(const float* x, int64_t columns, float largest) {
   return largest + std::log(std::accumulate((float*)&sums, (float*)&sums + WIDEST, 0.0f));
 }
 
-// The largest of at least 8 numbers. It calls consider(i) wherever x[i] exceeds `least`, which may rise.
+// The largest of at least 8 numbers. It calls consider(i) at least wherever x[i] exceeds `least`.
 template <typename Consider>
 static float scan(const float* x, int64_t columns, const float& least, const Consider& consider) {
   Floats most = load(x + columns - 8);

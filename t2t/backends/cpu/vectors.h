@@ -70,6 +70,7 @@ static Vector exponential(Vector x) {
 }
 
 // Turn scores into softmax's weights that are yet to be divided by their sum, which it returns.
+// The scores must be padded with very negative ones, up to a multiple of 8.
 static float exponentiate(float* scores, int64_t count) {
   Floats most = load(scores), sums = {};
   for (int64_t i = 8; i < count; i += 8) most = _mm256_max_ps(most, load(scores + i));
