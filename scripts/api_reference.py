@@ -26,12 +26,22 @@ Anything else in the package may change.
 [The guide](python.md) has examples.
 """
 _FUNCTIONS = {
-    "Functions": ["load", "train", "load_config", "evaluate", "score", "sweep", "report"],
+    "Functions": [
+        "load",
+        "train",
+        "load_config",
+        "evaluate",
+        "score",
+        "compare",
+        "sweep",
+        "report",
+    ],
     "Making one model from another": ["average", "quantize", "merge", "export", "prune", "distill"],
     "Before and beside training": ["size", "prepare", "batches", "plugin_settings"],
 }
 _MODEL_METHODS = (
     "translate",
+    "stream",
     "translate_file",
     "candidates",
     "sample",

@@ -26,7 +26,7 @@ if TYPE_CHECKING:  # `__getattr__` runs each of these imports when its name is f
     from t2t.config.loading import load_config
     from t2t.config.plugin import plugin_settings
     from t2t.inference.loading import load
-    from t2t.metrics import score
+    from t2t.metrics import compare, score
     from t2t.tools.prune import prune
     from t2t.tools.size import size
     from t2t.tools.sweep import sweep
@@ -36,6 +36,7 @@ __all__ = [
     "UserError",
     "average",
     "batches",
+    "compare",
     "distill",
     "evaluate",
     "export",

@@ -10,14 +10,24 @@ import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from t2t.config import Files, Precision, validate
-from t2t.config.loading import ConfigLike, Override, in_files, load_config, parse_overrides
+from t2t.config.loading import (
+    ConfigLike,
+    Override,
+    given_settings,
+    in_files,
+    load_config,
+    parse_overrides,
+    run_name,
+    text_files,
+)
 from t2t.config.plugin import PluginLike
 from t2t.errors import UserError
-from t2t.runs.run_folder import Run
+from t2t.runs.run_folder import RUNS, Run
 from t2t.runtime import outputs
 from t2t.runtime.files import check_writable, is_path, locate
 
@@ -29,6 +39,7 @@ if TYPE_CHECKING:
     from t2t.training.training_data import Batches
 
 _Path = str | os.PathLike[str]
+_Minutes = float | Literal["auto"] | None
 
 
 def train(
@@ -62,16 +73,18 @@ def train(
     functions = list(callbacks) if isinstance(callbacks, Iterable) else None
     if functions is None or not all(map(callable, functions)):
         raise UserError("callbacks is a list of functions, each of which takes (step, metrics).")
-    if minutes is None:
-        settings = load_config(config)
-    else:
-        if minutes != "auto" and (isinstance(minutes, str) or not 0 < minutes < math.inf):
-            raise UserError(f"--minutes is {minutes}. Give a number above 0.")
+    if minutes is not None:
+        _check_minutes(minutes)
         if fork:
             raise UserError(
                 "--fork needs a complete config, and so cannot go with a corpus or --minutes.\n"
                 "Give the run's config.yaml, or use --init."
             )
+    if not fork:
+        config, minutes = _after_baseline(config, run, minutes, plugin)
+    if minutes is None:
+        settings = load_config(config)
+    else:
         from t2t.tools.autoconfig import choose_config
 
         settings = choose_config(config, run, None if minutes == "auto" else minutes, plugin)
@@ -87,23 +100,72 @@ def train(
     return training.train(settings, folder, Fork.parse(fork) if fork else None, plugin, functions)
 
 
+def _check_minutes(minutes: object) -> None:
+    if minutes != "auto" and not (isinstance(minutes, Real) and 0 < float(minutes) < math.inf):
+        raise UserError(f"--minutes is {minutes}. Give a number above 0.")
+
+
+def _after_baseline(
+    config: ConfigLike, run: _Path | None, minutes: _Minutes, plugin: PluginLike | None
+) -> tuple[ConfigLike, _Minutes]:
+    """If the config back-translates, train its baseline. Return the config and minutes after it."""
+    given = given_settings(config)
+    if not isinstance(data := given.get("data"), dict) or not data.get("back_translate"):
+        return config, minutes
+
+    from t2t.backends import multihost
+    from t2t.tools.autoconfig import with_defaults
+    from t2t.tools.back_translation import train_baseline
+    from t2t.tools.budget import Budget
+
+    def train_stage(settings: ConfigLike, stage: Run, share: float | None) -> None:
+        left: _Minutes = "auto" if share and stage.has_begun else share
+        train(settings, stage.folder, plugin=plugin, minutes=left)
+
+    settings = load_config(given) if minutes is None else with_defaults(given)
+    folder = Run.of(settings, run)
+    with multihost.initialize():
+        is_timed = minutes is not None and not folder.has_begun
+        asked = None if minutes == "auto" else minutes
+        budget = Budget.start(asked, settings.train.devices) if is_timed else None
+        given = train_baseline(given, settings, folder, budget, train_stage)
+        return given, budget.minutes_left if budget else minutes
+
+
 def distill(
     teacher: _Path,
-    config: ConfigLike,
+    config: ConfigLike | Iterable[str] | Iterable[os.PathLike[str]],
     *overrides: Override,
     method: Literal["distributions", "translations", "both"] | None = None,
     run: _Path | None = None,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
+    minutes: float | None = None,
+    test: _Path | Mapping[str, Any] | None = None,
+    encoding: str | None = None,
+    check_languages: bool = True,
     plugin: PluginLike | None = None,
     callbacks: Iterable[Callback] = (),
 ) -> Predictor:
-    """Train a config's model as the student of a trained model, or resume the student's run.
+    """Train the student of a trained model, from plain text or by a config, or resume its run.
 
     Args:
         teacher: A run folder, a model folder or a Hugging Face name.
-        config: The student's config.
+        config: Plain text in the source language: a file, a list of sentences, or a list of
+            `Path`s. t2t then chooses a student that is fast in greedy int8. Or else the student's
+            config, which names a corpus.
         *overrides: Settings such as "model.decoder_layers=1".
-        method: What the student learns from the teacher, by default `distill.method`.
-        run: The run folder, by default `runs/<name>-distilled`.
+        method: With a config, what the student learns from the teacher, by default
+            `distill.method`. From plain text it learns the translations.
+        run: The run folder, by default `runs/<text's name>` or `runs/<config's name>-distilled`.
+        source_lang: The plain text's language, for a teacher that has several.
+        target_lang: The language to translate plain text into, for a teacher that has several.
+        minutes: The time for translating plain text and training on it, by default 60 on a CPU,
+            and 720 on accelerators.
+        test: A corpus to score the student of plain text on, by default the teacher's test set.
+            Without either, the student is scored against the teacher on held-out text.
+        encoding: The encoding of the plain text, if it is not UTF-8.
+        check_languages: Whether to refuse plain text that looks like another language.
         plugin: The student's plug-in. If the teacher has a plug-in, it must be the same file.
         callbacks: Functions to call with each line of metrics, as in `train`.
 
@@ -111,13 +173,46 @@ def distill(
         The finished student.
 
     Example:
-        >>> student = t2t.distill("runs/demo", "demo", "model.decoder_layers=1")
+        >>> student = t2t.distill("runs/multi30k", "captions.en", minutes=10)
     """
     if not is_path(teacher):
         raise UserError(
             "A teacher is a folder or a name. Save a loaded model first: .save(folder)."
         )
-    given = load_config(config, *overrides)
+    if files := text_files(config):
+        if method not in (None, "translations"):
+            raise UserError(f"From plain text a student learns translations, and not {method}.")
+        _check_minutes("auto" if minutes is None else minutes)
+
+        from t2t.backends import multihost
+        from t2t.tools.budget import Budget
+        from t2t.tools.student import student_settings
+
+        folder = Run(locate(run or RUNS / run_name(files[0])))
+        with multihost.initialize():
+            count = parse_overrides(overrides).get("train", {}).get("devices")
+            budget = Budget.start(minutes, count and int(count))
+            settings = student_settings(
+                str(teacher),
+                files,
+                folder,
+                budget,
+                languages=(source_lang, target_lang),
+                test=str(test) if is_path(test) else test,
+                encoding=encoding,
+                check_languages=check_languages,
+                overrides=overrides,
+                plugin=plugin,
+            )
+            left: _Minutes = "auto" if folder.has_begun else budget.minutes_left
+        return train(settings, folder.folder, plugin=plugin, callbacks=callbacks, minutes=left)
+    if any([source_lang, target_lang, minutes, test, encoding]):
+        raise UserError(
+            "--from, --to, --minutes, --test and --encoding go with plain text, and not with a "
+            "config.\nSet the config's keys instead, such as train.steps=1000."
+        )
+    unchecked = {} if check_languages else {"data.check_languages": False}
+    given = load_config(cast("ConfigLike", config), *overrides, unchecked)
     distilled = {"distill.teacher": teacher, "distill.method": method or given.distill.method}
     student = load_config(given, distilled | {"name": f"{given.name}-distilled"})
     conflicts = parse_overrides(overrides).get("data", {}).keys() & {"vocab_size", "vocabulary"}
@@ -156,8 +251,8 @@ def prepare(
     from t2t.data import splits, store
 
     data, tokenizer = settings.data, None
-    if settings.train.init or settings.distill.teacher or data.tokenizer:
-        # A starting model or `data.tokenizer` supplies the vocabulary, or a teacher the target
+    if settings.train.init or settings.distill.teacher or data.tokenizer or data.back_translate:
+        # A starting model or `data.tokenizer` supplies the vocabulary, or a model translates
         # sentences. Only this branch needs JAX, so its imports are here.
         from t2t.training.plan import plan
         from t2t.training.training_data import read_training_data
@@ -405,19 +500,9 @@ def quantize(
         >>> small = t2t.load(t2t.quantize("runs/demo", "models/demo-int8"))
     """
     with outputs.new_folder(locate(output)) as folder:
-        import numpy as np
-
         from t2t.inference.loading import read
-        from t2t.model.weights import quantize_weights
-        from t2t.runs.model_folder import INT8
 
-        metadata, weights, steps = read(model, None, source_lang, target_lang, plugin=plugin)
-        if INT8 in metadata.transforms:
-            raise UserError(f"{model} is in int8 already.")
-        if not all(np.isfinite(tensor).all() for tensor in weights.values()):
-            raise UserError(f"The weights of {model} are not finite: they are damaged or diverged.")
-        metadata = replace(metadata, transforms=(*metadata.transforms, INT8))
-        metadata.write(folder, quantize_weights(weights), steps)
+        read(model, None, source_lang, target_lang, plugin=plugin).quantized(model).write(folder)
     return locate(output)
 
 
@@ -456,32 +541,50 @@ def merge(
 
 
 def export(
-    model: _Path | Predictor, output: _Path, *, format: Literal["transformers", "ctranslate2"]
+    model: _Path | Predictor,
+    output: _Path,
+    *,
+    format: Literal["transformers", "ctranslate2", "argos"],
+    int8: bool = False,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
 ) -> Path:
-    """Save a model in the format of another tool.
+    """Save a model in the format of another tool, with a model card that shows how to run it.
+
+    If that tool is installed, its translations of a few lines are checked against t2t's.
 
     Args:
-        model: A loaded model, or anything that `load` takes.
+        model: A loaded model, or anything that `load` takes. A run's card says most.
         output: The folder to make.
-        format: The tool that will run the model: "transformers" or "ctranslate2".
+        format: The tool that will run the model: "transformers", "ctranslate2", or "argos" for
+            Argos Translate and LibreTranslate.
+        int8: Whether to store the weights in 8 bits, which transformers cannot.
+        source_lang: The source language, for a model that has several or records none.
+        target_lang: The target language, for a model that has several or records none.
 
     Returns:
         The new folder's path.
 
     Example:
-        >>> t2t.export("runs/base", "models/base-ct2", format="ctranslate2")
+        >>> t2t.export("runs/base", "models/base-ct2", format="ctranslate2", int8=True)
     """
     outputs.check_new_folder(locate(output))
+    if int8 and format == "transformers":
+        raise UserError(
+            "transformers has no format for int8. Leave --int8 out, or use ctranslate2."
+        )
 
     from t2t.inference.loading import describe, read
     from t2t.inference.predictor import Predictor
     from t2t.interop import exporting
+    from t2t.tools import handover
 
     if format not in exporting.FORMATS:
         raise UserError(f"format is {format!r}. Give {' or '.join(exporting.FORMATS)}.")
     with outputs.new_folder(locate(output)) as folder:
         metadata = model.metadata if isinstance(model, Predictor) else describe(model)
-        exporting.check_exportable(metadata, format, model)
-        metadata, weights, _ = read(model)
-        exporting.write_export(metadata, weights, format, folder)
+        task = metadata.task.with_languages(source_lang, target_lang, model)
+        exporting.check_exportable(replace(metadata, task=task), format, model)
+        name = None if isinstance(model, Predictor) else str(model)
+        handover.export(read(model, None, source_lang, target_lang), name, format, int8, folder)
     return locate(output)

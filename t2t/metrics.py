@@ -132,6 +132,50 @@ def score(
     )
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """Two systems' scores on one test set, and how likely their difference is by chance."""
+
+    first: Scores
+    second: Scores
+    bleu_p_value: float
+    """Under 0.05, the difference in sacreBLEU is unlikely to be chance."""
+    chrf_p_value: float
+
+
+def compare(
+    first: Iterable[str],
+    second: Iterable[str],
+    references: Iterable[str] | Iterable[Iterable[str]],
+    *,
+    language: str | None = None,
+    tokenize: str | None = None,
+) -> Comparison:
+    """Test whether two systems differ, by paired bootstrap (Koehn 2004), as `t2t score` does.
+
+    Args:
+        first: One system's translations, one for each sentence, of at most 10,000.
+        second: The other system's translations.
+        references: The references, as for `score`.
+        language: The translations' language, as for `score`.
+        tokenize: The name of one of sacreBLEU's tokenizers, to use in place of the language's.
+
+    Returns:
+        Each system's scores, and the p-values of their differences.
+
+    Example:
+        >>> t2t.compare(model.translate(lines), student.translate(lines), references).bleu_p_value
+    """
+    systems = [validate_sentences(each, "translations") for each in (first, second)]
+    streams = _reference_lists(references)
+    if len(systems[0]) > MOST_LINES:
+        raise UserError(f"The paired test takes at most {MOST_LINES:,} lines. Give it a sample.")
+    how = {"language": language, "tokenize": tokenize}
+    one, other = (score(each, streams, language=language, tokenize=tokenize) for each in systems)
+    tests = paired_bootstrap(systems, streams, ("bleu", "chrf"), **how)[1]
+    return Comparison(one, other, *(float(each.p_value or 0) for each in tests.values()))
+
+
 def optional_fields(names: Iterable[str]) -> dict[str, str]:
     """Map each optional metric in `names` to its field of `Scores`. Refuse an unknown name."""
     lowered = [str(name).lower() for name in ([names] if isinstance(names, str) else names)]

@@ -79,17 +79,23 @@ def quantize(
 def export(
     model: Model,
     format_name: Annotated[
-        Literal["transformers", "ctranslate2"],
+        Literal["transformers", "ctranslate2", "argos"],
         Option("--format", help="The tool that will run the exported model."),
     ],
     output: NewFolder,
+    int8: Annotated[bool, Option("--int8", help="Store the weights in 8 bits.")] = False,
+    source_lang: From = None,
+    target_lang: To = None,
 ) -> None:
-    """Save a model in the format of another tool.
+    """Save a model in the format of another tool, with a model card that shows how to run it.
 
-    Example: t2t export runs/base --format ctranslate2 --output models/base-ct2
+    Example: t2t export runs/base --format ctranslate2 --int8 --output models/base-ct2
     """
     _stay_on_the_cpu()
-    print_folder(t2t.export(model, output, format=format_name))
+    languages = {"source_lang": source_lang, "target_lang": target_lang}
+    folder = t2t.export(model, output, format=format_name, int8=int8, **languages)
+    print_folder(folder)
+    print(f"{folder / 'README.md'} shows how to run it.")
 
 
 def print_folder(folder: Path) -> None:

@@ -1,5 +1,6 @@
 """The training commands (train, distill, prune and sweep), and the command prepare."""
 
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -12,10 +13,12 @@ from t2t.cli.arguments import (
     MODEL_HELP,
     ConfigName,
     Encoding,
+    From,
     Model,
     NewFolder,
     Overrides,
     Plugin,
+    To,
     file_option,
     split_arguments,
 )
@@ -56,6 +59,20 @@ def train(
             help="Fine-tune this model: a run, a model folder or a Hugging Face name.",
         ),
     ] = None,
+    like: Annotated[
+        str | None,
+        Option(
+            metavar="LANGUAGE",
+            help="With --init, the known language from whose token a new language's token starts.",
+        ),
+    ] = None,
+    back_translate: Annotated[
+        list[str] | None,
+        Option(
+            metavar="TEXT",
+            help="Add pairs made from this plain text in the target language. May be repeated.",
+        ),
+    ] = None,
     plugin: Plugin = None,
     source_lang: corpus.From = None,
     target_lang: corpus.To = None,
@@ -88,14 +105,19 @@ def train(
     Example: t2t train memory.tmx --from en --to de --minutes 30
 
     Example: t2t train memory.tmx --from en --to de,fr --both-ways
+
+    Example: t2t train pairs.tsv --from en --to ha --back-translate news.ha
     """
+    from t2t.config.loading import parse_overrides
     from t2t.runs.run_folder import RUNS
 
     names, overrides = split_arguments(arguments)
     reading = corpus.Reading(
         source_lang, target_lang, columns, encoding, delimiter, no_language_check, both_ways
     )
-    flags = {"train.init": init, "data.valid": valid, "data.test": test}
+    keys = {"train.like": like, "data.back_translate": back_translate}
+    keys = {key: value for key, value in keys.items() if value}
+    flags = {"train.init": init, "data.valid": valid, "data.test": test, **keys}
     flags |= {"data.source_lang": source_lang, "data.target_lang": target_lang}
     flags |= {"data.directions": "both ways" if both_ways else None}
     for key in (override.partition("=")[0] for override in overrides):
@@ -111,11 +133,12 @@ def train(
                 + (", 'data.directions=[[en, de], [de, en]]'." if both_ways else ".")
             )
         settings = [*names[1:], *overrides, *reading.overrides]
-        config = t2t.load_config(names[0], *settings, {"train.init": init} if init else {})
+        config = t2t.load_config(names[0], *settings, keys | ({"train.init": init} if init else {}))
         model = t2t.train(config, run, fork=fork, plugin=plugin)
         _print_scores(run or RUNS / config.name, model)
     else:
         given = _corpus_settings(names, overrides, reading, files, init)
+        given = parse_overrides([given, keys])
         budget: float | Literal["auto"] = "auto" if minutes is None else minutes
         model = t2t.train(given, run, fork=fork, plugin=plugin, minutes=budget)
         _print_scores(run or RUNS / given["name"], model)
@@ -142,18 +165,13 @@ def _corpus_settings(
     init: str | None,
 ) -> dict[str, Any]:
     """Convert the arguments of `t2t train CORPUS` to config keys. `t2t.train` chooses the rest."""
-    from t2t.config.loading import parse_overrides
-    from t2t.runtime.streams import plain_name
+    from t2t.config.loading import parse_overrides, run_name
 
     if not names and not files["source"] and not files["target"]:
         raise UserError("Name a config or a corpus: t2t train demo, or t2t train --help.")
     reading, is_text = _default_languages(reading, init, overrides)
     data = reading.data(names, **files)
-    # The run is named after the first corpus, or after its folder if the corpus is a glob.
-    first = Path(files["source"] or names[0]).absolute()
-    stems = (Path(plain_name(path)).stem for path in (first, *first.parents))
-    name = next((stem for stem in stems if stem.strip(".") and not set(stem) & set("*?[")), "run")
-    name = name.encode(errors="replace").decode().replace("?", "_")
+    name = run_name(files["source"] or names[0])
     tuning = {"name": f"{name}-tuned", "train.init": init} if init else {}
     text_task = {"task": "text"} if is_text else {}
     return parse_overrides([{"name": name, "data": data}, tuning, text_task, *overrides])
@@ -186,27 +204,104 @@ def _default_languages(
 
 def distill(
     teacher: Annotated[str, Argument(metavar="TEACHER", help=MODEL_HELP)],
-    config: ConfigName,
-    overrides: Overrides = None,
+    arguments: Annotated[
+        list[str],
+        Argument(
+            metavar="TEXT...|CONFIG [KEY=VALUE]...",
+            help="Files of plain text in the source language, or else the student's config.",
+        ),
+    ],
+    source_lang: From = None,
+    target_lang: To = None,
+    minutes: Annotated[
+        float | None,
+        Option(help="The time for translating TEXT and training. [default: 60 on a CPU, else 720]"),
+    ] = None,
+    test: Annotated[
+        str | None,
+        Option(metavar="CORPUS", help="Real pairs to score on. [default: the teacher's test set]"),
+    ] = None,
     method: Annotated[
         Literal["distributions", "translations", "both"] | None,
-        Option(help="What the student learns from the teacher. [default: distill.method]"),
+        Option(help="With a CONFIG, what the student learns. [default: distill.method]"),
     ] = None,
     run: Annotated[
-        str | None, Option(metavar="DIR", help="The run folder. [default: runs/<name>-distilled]")
+        str | None,
+        Option(
+            metavar="DIR",
+            help="The run folder. [default: runs/<TEXT's name>, or runs/<CONFIG's name>-distilled]",
+        ),
     ] = None,
+    encoding: Encoding = None,
+    no_language_check: corpus.NoLanguageCheck = False,
     plugin: Plugin = None,
 ) -> None:
-    """Train CONFIG's model as the student of a trained model, or resume its run, and score it.
+    """Train the student of a trained model, or resume its run, and compare the two.
+
+    Example: t2t distill runs/multi30k captions.en --minutes 10
 
     Example: t2t distill runs/multi30k multi30k model.decoder_layers=1 --method translations
     """
+    from t2t.config.loading import run_name, text_files
     from t2t.runs.run_folder import RUNS
+    from t2t.runtime.files import locate
 
-    settings = overrides or []
-    folder = run or RUNS / f"{t2t.load_config(config, *settings).name}-distilled"
-    student = t2t.distill(teacher, config, *settings, method=method, run=folder, plugin=plugin)
-    _print_scores(folder, student)
+    names, settings = split_arguments(arguments)
+    if not names:
+        raise UserError("Name plain text or a config: t2t distill TEACHER news.en")
+    given: Any = list(map(locate, names))
+    if is_text := bool(text_files(names[0])):
+        folder = run or RUNS / run_name(names[0])
+    else:
+        given, settings = names[0], [*names[1:], *settings]
+        folder = run or RUNS / f"{t2t.load_config(given, *settings).name}-distilled"
+    student = t2t.distill(
+        teacher,
+        given,
+        *settings,
+        method=method,
+        run=folder,
+        source_lang=source_lang,
+        target_lang=target_lang,
+        minutes=minutes,
+        test=test,
+        encoding=encoding,
+        check_languages=not no_language_check,
+        plugin=plugin,
+    )
+    if is_text:
+        _print_student(folder, teacher, plugin)
+    else:
+        _print_scores(folder, student)
+
+
+def _print_student(folder: str | Path, teacher: str, plugin: Path | None) -> None:
+    """Print the scores, size and speed of a student of plain text beside its teacher's."""
+    from t2t.backends import multihost
+    from t2t.runs.run_folder import Run
+    from t2t.runtime.files import locate
+    from t2t.tools import student
+
+    run = Run(locate(folder))
+    (report,) = t2t.evaluate(run.folder, plugin=plugin).reports
+    if not multihost.is_leader():
+        return
+    pairs, direction = report.test_set.pairs, run.config().data.languages
+    if "test" in (student.origin_of(run) or {}).get("held_out", ()):
+        print(
+            f"There are no references, so the scores are against the teacher's translations of "
+            f"{len(pairs):,} held-out sentences.\nThey show how alike the two are, and not how "
+            "good. For that, give real pairs to `t2t eval --test`."
+        )
+    else:
+        print(f"On {len(pairs):,} real test pairs:")
+    print(f"{'':28}{'sacreBLEU':>10}{'chrF':>8}{'MB':>9}{'lines/s':>9}")
+    rows = ("The teacher", teacher, False), ("The student, greedy in int8", str(run.folder), True)
+    for title, name, as_int8 in rows:
+        megabytes, speed, outputs = student.measure(name, pairs, direction, as_int8, plugin)
+        scores = t2t.score(outputs, [target for _, target in pairs], language=direction[1])
+        print(f"{title:28}{scores.bleu:10.2f}{scores.chrf:8.2f}{megabytes:9,.1f}{speed:9,.0f}")
+    print(f"To ship it: t2t export {shlex.quote(str(folder))} --format argos --int8 --output DIR")
 
 
 def _keep(what: str) -> Any:
@@ -363,6 +458,9 @@ def _compare_with_origins(
         own_role = "After fine-tuning" if init else "The student"
         others = [("The teacher", "the teacher", teacher)] if teacher else []
         others += [("Before fine-tuning", "the starting model", init)] if init else []
+    if config.data.back_translate:
+        own_role = "With back-translation"
+        others += [("Without back-translation", "the baseline", str(run.baseline.folder))]
     lines, verdicts = [], []
     for role, mention, name in others:
         if not (baseline := score_baseline(name, run, report, plugin)):

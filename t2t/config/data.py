@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, get_args
 
-from pydantic import Discriminator, Field, PositiveInt, Tag, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, PositiveInt, Tag, model_validator
 
 from t2t.config.sections import LONGEST_INPUT, BaseConfig, MediaConfig, Medium, Name, Role
 from t2t.errors import UserError
@@ -112,6 +112,10 @@ def held_out(corpus: Corpus | None) -> int | None:
     return int(match[1] or 0) if match else None
 
 
+def _as_list(names: object) -> object:
+    return [names] if isinstance(names, str) else names or ()
+
+
 class DataConfig(BaseConfig):
     has_labels: ClassVar[bool] = False
     has_trees: ClassVar[bool] = False
@@ -138,6 +142,11 @@ class DataConfig(BaseConfig):
     test: Annotated[ScoredCorpora | None, Role.CONTENT] = None
     """The corpus that is scored when training ends, and by `t2t eval`. It may be `held-out`, or
     named sets."""
+    back_translate: Annotated[tuple[Name, ...], BeforeValidator(_as_list), Role.CONTENT] = ()
+    """Files of plain text in the target language. Their translations into the source language
+    make further training pairs."""
+    back_translator: Annotated[Name | None, Role.CONTENT] = None
+    """The model that translates `back_translate`. With `null`, `t2t train` trains one first."""
     clean: tuple[Rule, ...] = ()
     """The rules by which training drops pairs: any of `missing`, `mojibake`, `length`, `copy`,
     `language`, `ratio`, `duplicate` and `overlap`. Pairs with an empty side always go."""
@@ -185,6 +194,10 @@ class DataConfig(BaseConfig):
             if source == target or self.directions.count((source, target)) > 1:
                 fault = "needs two languages" if source == target else "is given twice"
                 raise ValueError(f"In data.directions, [{source}, {target}] {fault}")
+        if self.back_translate and self.directions:
+            raise ValueError("data.back_translate needs one direction, and not data.directions")
+        if self.back_translator and not self.back_translate:
+            raise ValueError("data.back_translator needs text to translate: data.back_translate")
         if self.directions and self.vocabulary == "words":
             raise ValueError("data.directions needs subwords, and not data.vocabulary=words")
         for split in SPLITS[1:]:

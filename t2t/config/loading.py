@@ -4,7 +4,7 @@ import difflib
 import glob
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from t2t.config.data import short_name
 from t2t.errors import UserError
 from t2t.runtime import cache
 from t2t.runtime.files import fingerprint, is_cloud, is_path, locate
+from t2t.runtime.streams import plain_name
 from t2t.text.languages import parse
 
 # The presets are inside the package in a wheel, and beside the package in a repository clone.
@@ -66,6 +67,14 @@ def load_config(config: ConfigLike, *overrides: Override) -> Config:
             f"A config is a preset's name, a file or a dictionary, and not {type(config).__name__}."
         )
     return configure(settings, overrides, where)
+
+
+def given_settings(config: ConfigLike) -> dict[str, Any]:
+    """Return only the keys that the user has set in `config`, nested by section."""
+    if isinstance(config, Mapping) and "extends" not in config:
+        # Do not validate yet: `train.keep=best` needs a `data.valid`, which gets its default later.
+        return parse_overrides([config])
+    return load_config(config).model_dump(exclude_unset=True)
 
 
 def vary(config: str, changes: Sequence[tuple[str, object]], beside: Path, where: str) -> Config:
@@ -208,7 +217,8 @@ def _apply_extends(
 
 def _anchor_paths(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Return `settings` with each relative path made absolute, if it exists under `folder`."""
-    paths = {"data": [*SPLITS, "tokenizer"], "train": ["init", "vectors"], "distill": ["teacher"]}
+    paths = {"train": ["init", "vectors"], "distill": ["teacher"]}
+    paths["data"] = [*SPLITS, "tokenizer", "back_translate", "back_translator"]
     return settings | {
         name: section | {key: _anchor(section[key], folder) for key in keys if key in section}
         for name, keys in paths.items()
@@ -365,6 +375,33 @@ def _write_listed_corpora(corpus: Any, key: str) -> Any:
     if has_named_sets(corpus):
         return {name: _write_listed_corpora(each, f"{key}.{name}") for name, each in corpus.items()}
     return in_files(corpus, key) if _is_list_of_pairs(corpus) else corpus
+
+
+def text_files(given: Any) -> list[Path]:
+    """Return the files of plain text that `given` is or names, or [] if it stands for a config.
+
+    A list of sentences is written to a file in the cache.
+    """
+    if isinstance(given, Config | Mapping):
+        return []
+    if is_path(given):
+        # A name that is no file counts as a config, so that a mistyped preset gets a hint.
+        may_be_text = locate(given).suffix or locate(given).exists()
+        return [locate(given)] if may_be_text and not is_config(str(given)) else []
+    items = list(given) if isinstance(given, Iterable) else [given]
+    if items and all(isinstance(item, os.PathLike) for item in items):
+        return list(map(locate, items))
+    if not items or not all(isinstance(item, str) for item in items):
+        raise UserError("Plain text is a file, a list of sentences as strings, or a list of Paths.")
+    return [Path(in_files([(item, "") for item in items], "The text")["source"])]
+
+
+def run_name(first_file: str | os.PathLike[str]) -> str:
+    """Name a run after its first file, or after that file's folder if the file is a glob."""
+    first = Path(first_file).absolute()
+    stems = (Path(plain_name(path)).stem for path in (first, *first.parents))
+    name = next((stem for stem in stems if stem.strip(".") and not set(stem) & set("*?[")), "run")
+    return name.encode(errors="replace").decode().replace("?", "_")
 
 
 def in_files(listed: Sequence[object], key: str) -> dict[str, str]:

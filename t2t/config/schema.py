@@ -188,6 +188,8 @@ class Config(BaseConfig):
         }
         if self.task == "text" and data.directions:
             raise ValueError("data.directions needs task=translation")
+        if self.task != "translation" and data.back_translate:
+            raise ValueError("data.back_translate needs task=translation")
         if not data.is_parallel and any(unfit.values()):
             names = ", ".join(name for name, is_set in unfit.items() if is_set)
             raise ValueError(f"With task={self.task} of {data.holds}, there can be no {names}")
@@ -238,6 +240,8 @@ class Config(BaseConfig):
             raise ValueError(
                 "train.trim_vocabulary cannot go with a new vocabulary or a teacher's distributions"
             )
+        if train.like and (not train.init or train.new_vocabulary):
+            raise ValueError("train.like needs train.init, and keeps that model's vocabulary")
         if train.vectors and train.init:
             raise ValueError("train.vectors and train.init both give the embeddings. Choose one")
         if self.distill.distributions and train.r_drop:

@@ -215,6 +215,9 @@ class TrainConfig(BaseConfig):
     usual_role = Role.RECIPE
     init: Name | None = None
     """A run, model folder or Hugging Face model to fine-tune. It sets the shape and vocabulary."""
+    like: Name | None = None
+    """With a multilingual `init`, the known language from whose token a new language's token
+    starts. With `null` it starts from the mean of all the languages' tokens."""
     new_vocabulary: bool = False
     """With `init`, learn a new vocabulary, for a corpus unlike the text that the model knows."""
     trim_vocabulary: bool = False

@@ -9,6 +9,7 @@ A saved run may have to choose its held-out pairs again (see `runs/migrate.py`).
 must not change which pairs can be held out, or else the rule needs a new name.
 """
 
+import functools
 import hashlib
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -240,6 +241,7 @@ def _hash(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
 
 
+@functools.lru_cache(maxsize=1)  # Plain text has the same sentence on both sides.
 def _judge_language(text: str, language: str, other_language: str) -> int:
     if not (label := language_id.identify(text, language)):
         return UNJUDGED

@@ -52,8 +52,20 @@ def check_sample(pairs: Sequence[Pair], expected: Pair, name: object) -> None:
         raise swapped_sides(name, expected)
     for language, label in zip(expected, found, strict=True):
         if label:
-            actual = "no language at all" if label == "zxx" else languages.name(label)
-            raise wrong_language(name, language, actual)
+            raise wrong_language(name, language, _name_of(label))
+
+
+def check_text(lines: Sequence[str], expected: str, name: object) -> None:
+    """Refuse plain text if most of its sampled lines are in one unexpected language."""
+    if label := _dominant_other_language(lines, expected):
+        raise UserError(
+            f"{name} should be in {languages.name(expected)}, but looks like {_name_of(label)}.\n"
+            f"Check the file, --from and --to. {IF_IT_IS_RIGHT}"
+        )
+
+
+def _name_of(label: str) -> str:
+    return "no language at all" if label == "zxx" else languages.name(label)
 
 
 def swapped_sides(name: object, expected: Pair) -> UserError:

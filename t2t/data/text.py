@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from t2t.errors import UserError
 from t2t.runtime.files import write_bytes
@@ -15,6 +16,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 # Spreadsheets translate their errors (#VALUE!, #WERT!, #ЗНАЧ!, #N/A, #Н/Д), but keep their shape.
 _SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[^\W\d_][\w./]*[!?]|#[^\W\d_]/[^\W\d_]|#NV|#GETTING_DATA")
 _LIBREOFFICE_ERROR = re.compile(r"Err:\d{3}")
+_SHOULD = "The {} should be a list of strings, one for each sentence"
 _NULLS = "NULL", "NaN", "<NA>", "\\N"  # As SQL, pandas and database dumps write them.
 
 
@@ -46,16 +48,18 @@ def validate_sentences(
 
     `texts` must be an ordered collection of strings. `name` is what error messages call them.
     """
-    should = f"The {name} should be a list of strings, one for each sentence"
-    if cause := _why_not_a_list(texts):
-        raise UserError(f"{should}, and not {cause}")
+    refuse_unless_ordered(texts, name)
+    should = _SHOULD.format(name)
     lines = [str(line) if are_paths and isinstance(line, Path) else line for line in texts]
     for number, line in enumerate(lines, 1):
         if not isinstance(line, str):
-            is_missing = line is None or str(line).lower() in ("nan", "<na>", "nat")
             raise UserError(
                 f"{should}, but number {number:,} is {line!r:.60}, of type {type(line).__name__}."
-                + ('\nFill in the missing values, as with column.fillna("").' if is_missing else "")
+                + (
+                    '\nFill in the missing values, as with column.fillna("").'
+                    if _is_null(line)
+                    else ""
+                )
             )
     for number, line in enumerate(() if are_paths else lines, 1):
         if half := _SURROGATE.search(line):
@@ -64,6 +68,22 @@ def validate_sentences(
                 "which is no character.\nThe text was probably decoded with the wrong encoding."
             )
     return list(map(tidy, lines))
+
+
+def refuse_unless_ordered(texts: object, name: str) -> None:
+    """Refuse `texts` unless iterating over it gives sentences in order, as a list's items."""
+    if cause := _why_not_a_list(texts):
+        raise UserError(f"{_SHOULD.format(name)}, and not {cause}")
+
+
+def blank_if_null(lines: Any) -> Any:
+    """Return a list of `lines` in which the empty cells of a column are blank lines."""
+    return lines if _why_not_a_list(lines) else ["" if _is_null(x) else x for x in lines]
+
+
+def _is_null(cell: object) -> bool:
+    """Whether `cell` is how Python, pandas or NumPy says that a value is missing."""
+    return not isinstance(cell, str) and str(cell).lower() in ("none", "nan", "<na>", "nat")
 
 
 def _why_not_a_list(texts: object) -> str | None:

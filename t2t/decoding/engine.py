@@ -9,7 +9,6 @@ from operator import itemgetter
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import PyTree
@@ -37,7 +36,6 @@ from t2t.decoding.requests import (
     advance,
 )
 from t2t.decoding.scheduler import OfflineScheduler, OnlineScheduler, SearchInput, decode_together
-from t2t.decoding.search import PENALTIES
 from t2t.errors import UserError
 from t2t.parameters import SCALES, Parameters
 from t2t.sizing.costs import search_bytes
@@ -146,24 +144,19 @@ class Engine:
         ]
         results = decode_together(self._offline_schedulers(sentences, options), show)
         if self.framing.no_speech_id is not None:
-            for index in self._find_without_speech(sources, results, options.decode):
+            for index in self._find_without_speech(sources, results):
                 results[index] = [results[index][0]._replace(tokens=[])]
         return results
 
     def _find_without_speech(
-        self, sources: Sequence[Source], results: list[list[Hypothesis]], decode: DecodeConfig
+        self, sources: Sequence[Source], results: list[list[Hypothesis]]
     ) -> list[int]:
         """Return the indices of the recordings in which Whisper detects no speech.
 
         Whisper writes words for any sound. Its no-speech token is not proof enough, as that is also
         likely for a recording of one word. So the transcript must also be improbable or repetitive.
         """
-        opening = len(self.framing.opening)
-        doubtful = [
-            index
-            for index, found in enumerate(results)
-            if found and _is_doubtful(found[0], opening, decode)
-        ]
+        doubtful = [n for n, found in enumerate(results) if found and _is_doubtful(found[0])]
         first = replace(self, framing=Framing()).classify([sources[n] for n in doubtful])
         probabilities = np.exp(first[:, self.framing.no_speech_id])
         return list(compress(doubtful, probabilities > _NO_SPEECH_PROBABILITY))
@@ -390,10 +383,11 @@ def _likeliest_labels(log_probs: np.ndarray, count: int) -> list[Hypothesis]:
     return [Hypothesis([label], float(log_probs[label])) for label in labels]
 
 
-def _is_doubtful(transcript: Hypothesis, opening: int, decode: DecodeConfig) -> bool:
+def _is_doubtful(transcript: Hypothesis) -> bool:
     """Whether a transcript is improbable, or is repetitive, which inflates its probability."""
-    count = len(transcript.tokens) + 1
-    penalty = PENALTIES[decode.length_penalty](jnp.array(opening + count), decode.alpha)
     written = np.array(transcript.tokens).astype("<u2").tobytes()
     repeats = len(written) > _MAX_COMPRESSION * len(zlib.compress(written))
-    return repeats or transcript.score * float(penalty) / count < _MIN_MEAN_LOG_PROBABILITY
+    return (
+        repeats
+        or transcript.log_probability / (len(transcript.tokens) + 1) < _MIN_MEAN_LOG_PROBABILITY
+    )

@@ -27,6 +27,8 @@ class Hypothesis(NamedTuple):
     tokens: list[int]
     """The output's token ids, without the model's special first tokens and the end token."""
     score: float
+    """The log-probability over the length penalty."""
+    log_probability: float = 0.0
 
 
 class SearchRequest(NamedTuple):

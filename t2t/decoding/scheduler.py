@@ -32,6 +32,7 @@ from t2t.data.sides import Side, Source
 from t2t.decoding import compiled, constraints
 from t2t.decoding.compiled import DynamicArgs, RequestBatch, RowLayout, StaticArgs
 from t2t.decoding.requests import Hypothesis
+from t2t.decoding.search import PENALTIES
 from t2t.runtime import process
 
 _FREE = -1  # In place of a sentence's index, for a row that holds none.
@@ -99,7 +100,7 @@ class _Scheduler(ABC):
         self, static_args: StaticArgs, dynamic_args: DynamicArgs, empty_source: Source
     ) -> None:
         self._static_args, self._dynamic_args = static_args, dynamic_args
-        self._mesh = static_args.mesh
+        self._mesh, self._alpha = static_args.mesh, np.asarray(dynamic_args.alpha).item()
         self._padding = SearchInput(empty_source, [], limit=0, seed=0, wanted=1)
         self._layouts: dict[int, RowLayout] = {}
         self._active = self._free_rows(0, 0)  # The batch that is being decoded.
@@ -199,11 +200,15 @@ class _Scheduler(ABC):
 
     def _hypotheses(self, tokens: list[list[int]], scores: list[float]) -> list[Hypothesis]:
         start, end_id = self._static_args.special_tokens, self._static_args.end_id
-        return [
-            Hypothesis(row[start : row.index(end_id)], score)
-            for row, score in zip(tokens, scores, strict=True)
-            if math.isfinite(score)
-        ]
+        penalty = PENALTIES[self._static_args.length_penalty]
+        found = []
+        for row, score in zip(tokens, scores, strict=True):
+            if math.isfinite(score):
+                end = row.index(end_id)
+                found.append(
+                    Hypothesis(row[start:end], score, score * penalty(end + 1, self._alpha))
+                )
+        return found
 
 
 class OfflineScheduler(_Scheduler):

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -64,8 +64,8 @@ first call both arguments mean nothing.
 UNNEEDED = -1
 """The value in `parents` for a hypothesis that cannot affect the result, and may be skipped."""
 _SAMPLING_BLOCK = 128
-Penalty = Callable[[Array, ArrayLike], Array]
-"""A length penalty, as a function of a hypothesis's length and of alpha."""
+Penalty = Callable[[Any, Any], Any]
+"""A length penalty, as a function of a length and of alpha. Both may be numbers or arrays."""
 
 
 class Hypotheses(NamedTuple):
@@ -87,17 +87,17 @@ class BeamState(NamedTuple):
     model: PyTree  # The step function's own state.
 
 
-def length_penalty(length: Int[Array, "*shape"], alpha: ArrayLike) -> Float[Array, "*shape"]:
+def length_penalty(length: Any, alpha: Any) -> Any:
     """The length penalty of Wu et al. (2016), which the paper uses with alpha = 0.6."""
     return ((5 + length) / 6) ** alpha
 
 
-def _power_of_length(length: Int[Array, "*shape"], alpha: ArrayLike) -> Float[Array, "*shape"]:
-    """The length penalty of the transformers library."""
-    return jnp.maximum(length, 1).astype(jnp.float32) ** alpha
+def _power_of_length(length: Any, alpha: Any) -> Any:
+    """The length penalty of the transformers library. A length of 0 counts as 1."""
+    return (1.0 * length + (length == 0)) ** alpha
 
 
-PENALTIES: dict[str, Callable[..., Array]] = {"paper": length_penalty, "power": _power_of_length}
+PENALTIES: dict[str, Penalty] = {"paper": length_penalty, "power": _power_of_length}
 
 
 @dataclass(frozen=True)

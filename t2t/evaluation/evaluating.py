@@ -390,9 +390,11 @@ def score_baseline(
         source, target = result.task.source_lang, result.task.target_lang
         try:
             tokenizer = task.tokenizer.in_language(config.media.language or target)
-            tokenizer.task_prefix(source, target)
+            tokenizer.task_prefix(source, target), tokenizer.framing(source, target)
         except UserError:
-            notice(f"{path} cannot be asked for {target}, so its score cannot be shown.")
+            notice(
+                f"{path} cannot be asked for {source} to {target}, so its score cannot be shown."
+            )
             return None
         metadata, parameters, steps = read(path, plugin=plugin)
         task = replace(

@@ -7,13 +7,15 @@ to a model, as `t2t.decoding.requests` explains.
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 
+from t2t.data.confidence import confidence
 from t2t.data.sides import Source
 from t2t.data.text import validate_sentences
 from t2t.decoding.engine import Engine
-from t2t.decoding.requests import NOT_FINITE, AlignRequest, SearchRequest, Steps
+from t2t.decoding.requests import NOT_FINITE, AlignRequest, Hypothesis, SearchRequest, Steps
 from t2t.errors import UnreadableFile, UserError
 from t2t.localize import alignment
 from t2t.localize.documents import Document
@@ -39,6 +41,8 @@ class Candidate:
     alignment: list[tuple[int, int]] | None = None
     """Pairs of (source word, target word), counted from 0, if an alignment was asked for."""
     warning: str | None = None
+    confidence: float | None = None
+    """From 0 to 1, for a translation. Check those with the lowest first."""
 
 
 @dataclass(frozen=True)
@@ -118,7 +122,8 @@ def answer_lines(
             if align:
                 links = yield from _link_words(task.as_translation(), line, sources, outputs)
             score = sum((part.score for part in parts), 0.0)
-            candidates.append(Candidate(task.render(line, outputs), score, links))
+            trust = _confidence_of(task, sources, parts) if task.translates else None
+            candidates.append(Candidate(task.render(line, outputs), score, links, None, trust))
         results.append(candidates)
     return results
 
@@ -170,7 +175,26 @@ def score_pairs(
 
 def _candidate_of(translated: Translated, align: bool) -> Candidate:
     links = alignment.links_of_cells(translated.source, translated.cells) if align else None
-    return Candidate(translated.text, float(translated.score), links, translated.warning)
+    score, trust = float(translated.score), translated.confidence
+    return Candidate(translated.text, score, links, translated.warning, trust)
+
+
+def _confidence_of(task: Task, sources: Sequence[Any], parts: Sequence[Hypothesis]) -> float:
+    """Return the least confidence among the `parts` of a line's raw translation."""
+    tokenizer, start = task.tokenizer, len(task.as_translation().source_prefix)
+    return min(
+        (
+            confidence(
+                tokenizer.source.decode(source[start:-1]),
+                tokenizer.decode(part.tokens),
+                source[start:],
+                part.tokens,
+                part.log_probability,
+            )
+            for source, part in zip(sources, parts, strict=True)
+        ),
+        default=1.0,
+    )
 
 
 def _encode_readable(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Siz
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO, Self, TypedDict, Unpack
 
@@ -17,7 +17,7 @@ from jax.sharding import Mesh
 from t2t.backends import Backend, devices, sharding
 from t2t.config import DecodeConfig, Sampling, Searching, validate
 from t2t.data.sides import Batch, Side
-from t2t.data.text import validate_sentences
+from t2t.data.text import blank_if_null, refuse_unless_ordered, validate_sentences
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.requests import Steps
@@ -139,6 +139,8 @@ class Predictor:
         Placeholders, addresses, tags, layout and whatever the vocabulary lacks come through
         unchanged, unless `raw` asks for the model alone. A `glossary` is a table's file, a
         dictionary from each term to one or several translations, or a list of pairs.
+
+        `lines` may be a column of pandas. An empty cell gets an empty translation.
         """
         results = self._translate_all(
             lines,
@@ -151,6 +153,22 @@ class Predictor:
             raw=raw,
         )
         return [candidates[0].text for candidates in results]
+
+    def stream(
+        self, lines: Iterable[str], *, batch_lines: int = 512, **options: Unpack[_Options]
+    ) -> Iterator[str]:
+        """`translate`, lazily, for any iterable, such as an open file or an endless generator.
+
+        It reads `batch_lines` lines at a time, and yields their translations before it reads on.
+        Give 1 if the next line depends on the last translation.
+        """
+        if not isinstance(batch_lines, int) or batch_lines < 1:
+            raise UserError(f"batch_lines is {batch_lines!r}. Give a whole number from 1.")
+        refuse_unless_ordered(lines, "lines to translate")
+        remaining = iter(lines)
+        batches = iter(lambda: list(islice(remaining, batch_lines)), [])
+        results = chain.from_iterable(self.translate_batches(batches, **options))
+        return (best.text for best, *_ in results)
 
     def translate_file(
         self,
@@ -448,7 +466,7 @@ class Predictor:
         self, lines: Iterable[str], prefixes: Iterable[str] | None = None, **options: Any
     ) -> list[list[Candidate]]:
         """`translate_batches` for a single batch, with a progress bar."""
-        lines = validate_sentences(lines, "lines to translate", str)
+        lines = validate_sentences(blank_if_null(lines), "lines to translate", str)
         if prefixes is not None:
             check_prefix_count(prefixes := validate_sentences(prefixes, "prefixes"), lines)
         with progress("Translating", len(lines)) as show:

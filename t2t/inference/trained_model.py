@@ -9,11 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from t2t.config import Config
 from t2t.config.plugin import Plugin, PluginLike
 from t2t.errors import UserError
 from t2t.inference import trained_model
-from t2t.model.weights import parameter_shapes, quantized_shapes
+from t2t.model.weights import parameter_shapes, quantize_weights, quantized_shapes
 from t2t.parameters import TABLES, Parameters, check_shapes, digest, is_trained
 from t2t.runs import training_log
 from t2t.runs.checkpoints import Checkpoints, newest_readable
@@ -42,6 +44,16 @@ class TrainedModel(NamedTuple):
 
     def write(self, folder: Path) -> None:
         self.metadata.write(folder, self.parameters, self.steps)
+
+    def quantized(self, name: object) -> "TrainedModel":
+        """Return this model in int8. Errors call it `name`."""
+        metadata = self.metadata
+        if INT8 in metadata.transforms:
+            raise UserError(f"{name} is in int8 already.")
+        if not all(np.isfinite(tensor).all() for tensor in self.parameters.values()):
+            raise UserError(f"The weights of {name} are not finite: they are damaged or diverged.")
+        metadata = replace(metadata, transforms=(*metadata.transforms, INT8))
+        return TrainedModel(metadata, quantize_weights(self.parameters), self.steps)
 
 
 def load_model_folder(folder: Path, metadata: ModelMetadata, base: Parameters) -> TrainedModel:

@@ -5,7 +5,7 @@ from pathlib import Path
 from t2t.config import Config, ModelConfig
 from t2t.data.tokenizers.imported import NumberedTokenizer
 from t2t.errors import UserError
-from t2t.interop import family, to_ctranslate2, to_transformers
+from t2t.interop import family, to_argos, to_ctranslate2, to_transformers
 from t2t.interop.tokenizer_files import DIRECTIONS_FILE
 from t2t.parameters import Parameters
 from t2t.runs.model_folder import INT8, ModelMetadata
@@ -13,7 +13,7 @@ from t2t.runtime.console import notice
 from t2t.runtime.files import write_json
 from t2t.tasks.task import Task
 
-FORMATS = {"transformers": to_transformers, "ctranslate2": to_ctranslate2}
+FORMATS = {"transformers": to_transformers, "ctranslate2": to_ctranslate2, "argos": to_argos}
 
 
 def check_config_for_transformers(config: Config) -> None:
@@ -35,7 +35,7 @@ def check_exportable(metadata: ModelMetadata, format: str, name: object) -> None
         remedy = ": `t2t merge` folds it in" if transform.kind == "lora" else ""
         reasons.append(f"transforms holds {transform.kind}{remedy}")
     if INT8 in metadata.transforms:
-        reasons.append("transforms holds int8: export the model that was quantized")
+        reasons.append("transforms holds int8: export the model that was quantized, with --int8")
     if record := metadata.plugin_record:
         reasons.append(f"it needs the code of the plug-in {record.file}")
     _refuse(format, name, reasons)
@@ -47,9 +47,14 @@ def _refuse(format: str, name: object, reasons: list[str]) -> None:
         raise UserError("\n".join(lines))
 
 
-def write_export(metadata: ModelMetadata, weights: Parameters, format: str, folder: Path) -> None:
-    """Write a model that has passed `check_exportable` into an empty folder."""
-    FORMATS[format].write(metadata, weights, folder)
+def write_export(
+    metadata: ModelMetadata, weights: Parameters, format: str, folder: Path, int8: bool = False
+) -> None:
+    """Write a model that has passed `check_exportable` into a folder. transformers has no int8."""
+    if format == "transformers":
+        to_transformers.write(metadata, weights, folder)
+    else:
+        FORMATS[format].write(metadata, weights, folder, int8)
     _write_directions(metadata.task, folder, has_config=format == "transformers")
 
 

@@ -89,6 +89,18 @@ def resolve(model: object) -> Path:
     return _convert_once(hashes, partial(_convert_folder, path), path)
 
 
+def licence_of(origin: str) -> str | None:
+    """Return the licence that the card of the Hub's model owner/name@commit states, if any."""
+    import huggingface_hub as hub
+
+    repository, _, commit = origin.partition("@")
+    with contextlib.suppress(Exception):  # The Hub may be out of reach, or the model have no card.
+        card = Path(hub.hf_hub_download(repository, "README.md", revision=commit or None))
+        facts = hub.metadata_load(card) or {}
+        return facts.get("license_name") or facts.get("license")
+    return None
+
+
 def shape_of(model: object) -> ModelSpec | None:
     """Return a transformers model's `ModelSpec` without fetching weights, or None for others."""
     if (name := hub_name(model)) is None:

@@ -36,7 +36,7 @@ def unsupported_settings(metadata: ModelMetadata) -> list[str]:
     return reasons
 
 
-def write(metadata: ModelMetadata, parameters: Parameters, folder: Path) -> None:
+def write(metadata: ModelMetadata, parameters: Parameters, folder: Path, int8: bool) -> None:
     try:
         from ctranslate2 import specs
     except ImportError as error:
@@ -74,7 +74,7 @@ def write(metadata: ModelMetadata, parameters: Parameters, folder: Path) -> None
     config.bos_token = config.decoder_start_token = pieces[start_id]
     config.add_source_eos, config.layer_norm_epsilon = True, model.norm_epsilon
     spec.validate()
-    spec.optimize()
+    spec.optimize("int8" if int8 else None)
     write_bytes(folder / SOURCE_FILE, tokenizer_files.export_sentencepiece(tokenizer.source))
     write_bytes(folder / TARGET_FILE, tokenizer_files.export_sentencepiece(tokenizer))
     spec.save(str(folder))

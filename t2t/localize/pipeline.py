@@ -11,6 +11,7 @@ from itertools import islice
 
 import regex
 
+from t2t.data.confidence import confidence
 from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer, is_byte
 from t2t.decoding.constraints import Phrase
 from t2t.decoding.requests import AlignRequest, Hypothesis, ScoreRequest, SearchRequest, Steps
@@ -129,7 +130,7 @@ class Pipeline:
         to_align = [
             (ranked, rank)
             for ranked, text in zip(drafts, sources, strict=True)
-            for rank, (sentence, _, _, faults, weights) in enumerate(ranked)
+            for rank, (sentence, *_, faults, weights) in enumerate(ranked)
             if weights is None
             and (self.align or faults or text.has_tags_within(sentence.start, sentence.end))
         ]
@@ -250,7 +251,7 @@ class Pipeline:
             return constrained
         yield from self._align([(ranked, 0) for _, ranked in rivals if ranked[0].faults])
         tokenizer, pairs = self.task.tokenizer, []
-        for number, ((sentence, text, _, _, weights), *_) in rivals:
+        for number, ((sentence, text, *_, weights), *_) in rivals:
             original = free[number][0].sentence
             mended = original.in_stand_ins(sentence.restore(text, weights, 0, ""))
             source = [*self.task.source_prefix, *tokenizer.source.encode([original.shown])[0]]
@@ -345,7 +346,9 @@ class Pipeline:
         for (number, hypothesis), text in zip(outputs, texts, strict=True):
             sentence = sentences[number]
             faults = sentence.missing(text) + sentence.out_of_order(text)
-            drafts[number].append(Draft(sentence, text, hypothesis.score, faults))
+            tokens, score, log_probability = hypothesis
+            trust = confidence(sentence.shown, text, encoded[number], tokens, log_probability)
+            drafts[number].append(Draft(sentence, text, score, trust, faults))
         return drafts
 
     def _forced_phrases(self, sentence: Sentence) -> list[Phrase]:

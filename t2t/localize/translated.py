@@ -30,6 +30,7 @@ class Draft(NamedTuple):
     sentence: Sentence
     text: str
     score: float
+    confidence: float
     faults: list[Constraint]
     """The constraints that the text does not meet, or has in the wrong order."""
     weights: np.ndarray | None = None
@@ -79,6 +80,14 @@ class Translated:
     @property
     def score(self) -> float:
         return sum(draft.score for draft in self.drafts)
+
+    @property
+    def confidence(self) -> float:
+        """That of the most doubtful sentence. It is 0 if no translation kept the markup."""
+        own = (
+            0.0 if self.has_failed else min((each.confidence for each in self.drafts), default=1.0)
+        )
+        return min([own, *(each.confidence for each in self.inner.values())])
 
     @property
     def keeps_structure(self) -> bool:
@@ -181,7 +190,7 @@ def _find_doubts(source: str, drafts: list[Draft], pieces: list[Piece]) -> Itera
 def assemble(masked: Masked, drafts: list[Draft], language: str) -> list[Cell]:
     """Join the translated sentences, and put back the text between them and the inline tags."""
     cells, done = list[Cell](), 0
-    for number, (sentence, text, _, _, weights) in enumerate(drafts):
+    for number, (sentence, text, *_, weights) in enumerate(drafts):
         gap = _copy_cells(masked, done, sentence.start)
         if number and masked.text[done : sentence.start] in ("", " "):
             space = space_between(drafts[number - 1].text, text)

@@ -97,8 +97,7 @@ def store_trained(folder: Path, hashes: np.ndarray) -> None:
 
 def trained_by(model: str) -> np.ndarray:
     """Return the hashes of the sentences that `model`, a run or its `model/`, was trained on."""
-    folder = locate(model)
-    run = Run(folder.parent if folder.name == "model" and not Run(folder).exists else folder)
+    run = Run.holding(model) or Run(locate(model))
     known = _read_trained(run)
     if not run.exists:
         return known  # A folder that is no run may store hashes too, as a cached pruned model does.

@@ -150,12 +150,34 @@ class Run:
         return cls(locate(folder) if folder else RUNS / config.name)
 
     @classmethod
+    def holding(cls, model: str) -> "Run | None":
+        """Return the run that `model` is, or whose `model/` it is, or else None."""
+        folder = locate(model)
+        runs = [cls(folder), *([cls(folder.parent)] if folder.name == "model" else [])]
+        return next((run for run in runs if run.exists), None)
+
+    @classmethod
     def latest(cls) -> "Run":
         """Return the run under `runs/` that trained most recently."""
         logs = [log for log in RUNS.glob("*/metrics.jsonl") if cls(log.parent).exists]
         if not logs:
             raise UserError(f"There is no run in {RUNS}/.\nName a model, or `make train` first.")
         return cls(max(logs, key=lambda log: log.stat().st_mtime).parent)
+
+    @property
+    def baseline(self) -> "Run":
+        """The run beside this one that trains without its back-translated pairs."""
+        return Run(self._beside("baseline"))
+
+    @property
+    def pairs_folder(self) -> Path:
+        """The local folder for the corpus that a teacher makes for this run from plain text."""
+        folder = self._beside("pairs")
+        return RUNS / folder.name if is_cloud(folder) else folder
+
+    def _beside(self, ending: str) -> Path:
+        folder = self.folder if self.folder.name.strip(".") else self.folder.resolve()
+        return folder.with_name(f"{folder.name}-{ending}")
 
     @property
     def exists(self) -> bool:
@@ -229,6 +251,7 @@ class Run:
     def refuse_corpora(self, changed: list[str]) -> None:
         """Refuse to resume if `changed` is not empty. It lists changed splits, or "teacher"."""
         lines = {"teacher": "  distill.teacher is another model"}
+        lines["back_translator"] = "  data.back_translator is another model"
         self._refuse([lines.get(key, f"  data.{key} holds other text") for key in changed])
 
     @contextmanager

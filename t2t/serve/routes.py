@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from starlette.exceptions import HTTPException
 
+from t2t.data.confidence import DOUBTFUL
 from t2t.errors import UserError
 from t2t.inference import attention_maps
 from t2t.inference.dispatch import answer_lines, label_probabilities
@@ -30,6 +31,8 @@ from t2t.serve.worker import Batcher, ModelWorker, run_text_work
 from t2t.tasks.task import Task
 from t2t.text import languages
 from t2t.text.sentences import abbreviations
+
+_UNSURE = "The model is unsure of this translation."
 
 
 class TranslateRoutes:
@@ -242,7 +245,9 @@ def _alternatives_by_sentence(source: str, ranked: list[Translated]) -> list[Any
         for translated, texts, of_version in zip(ranked, versions, warnings, strict=True):
             if (text := texts[2 * number + 1]) not in described:
                 views = _describe_sentence(translated, number, text, spellings)
-                described[text] = {"text": text, "warning": of_version[number], **views}
+                trust = translated.drafts[number].confidence
+                warning = of_version[number] or (_UNSURE if trust < DOUBTFUL else None)
+                described[text] = {"text": text, "warning": warning, "confidence": trust, **views}
         parts += [list(described.values()), versions[0][2 * number + 2]]
     return parts
 

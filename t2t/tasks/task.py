@@ -14,7 +14,7 @@ from t2t.config import Config, DataConfig, MediaConfig
 from t2t.config.spec import ModelSpec
 from t2t.data.formats import CorpusFormat
 from t2t.data.sides import Source
-from t2t.data.text import Pair, validate_sentences
+from t2t.data.text import Pair, blank_if_null, validate_sentences
 from t2t.data.text import normalize as normalise
 from t2t.data.tokenizers.protocol import Framing, Tokenizer
 from t2t.errors import UserError
@@ -191,7 +191,7 @@ class Task(ABC):
 
     def check_lines(self, lines: Iterable[str], name: str) -> list[str]:
         """Validate the input lines and return them as a list. Error messages call them `name`."""
-        return validate_sentences(lines, name, str)
+        return validate_sentences(blank_if_null(lines), name, str)
 
     def split_batch(self, lines: list[str]) -> Iterable[list[str]]:
         """Split the input lines into groups that are small enough to encode in memory at once."""

@@ -8,7 +8,6 @@ import copy
 import math
 import os
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +16,7 @@ from jax.sharding import Mesh
 
 from t2t.backends import Backend, devices, multihost
 from t2t.config import HELD_OUT, RULES, Config, validate
-from t2t.config.loading import ConfigLike, configure, load_config, parse_overrides
+from t2t.config.loading import ConfigLike, configure, given_settings, load_config
 from t2t.config.plugin import Plugin, PluginLike
 from t2t.config.spec import ModelSpec
 from t2t.data import corpora
@@ -25,7 +24,7 @@ from t2t.data.batches import row_tokens
 from t2t.data.corpora import data_by_pair
 from t2t.data.sides import Ragged
 from t2t.data.splits import Splits, gather_for_training
-from t2t.data.store import encode_pairs, extend_for_task
+from t2t.data.store import encode_pairs
 from t2t.errors import UserError
 from t2t.inference.loading import describe
 from t2t.runs import run_corpora
@@ -40,6 +39,8 @@ from t2t.training.input_pipeline import make_data_loader
 from t2t.training.trainer import TrainSetup
 from t2t.training.training_data import load_or_learn_tokenizer
 from t2t.training.validation import epochs_text
+from t2t.training.variants.fine_tuning import adapt_tokenizer
+from t2t.training.variants.synthetic import with_back_translations
 
 _SAMPLE_PAIRS = 20_000
 _ASSUMED_UTILIZATION = 0.35  # The share of peak FLOP/s that is assumed until steps have been timed.
@@ -59,13 +60,8 @@ def choose_config(
     If the run in `folder` has begun, its stored config supplies those values.
     """
     started = time.monotonic()
-    given = _given_settings(config)
-    is_translation = given.get("task", "translation") == "translation"
-    clean = RULES if is_translation else ("duplicate", "overlap")
-    config = load_config({"data": {"valid": HELD_OUT, "test": HELD_OUT, "clean": clean}}, given)
-    if not config.data.is_parallel:
-        raise UserError(f"task={config.task} needs a config: t2t train PRESET data.train=FILE.")
-    run = Run.of(config, folder)
+    given = given_settings(config)
+    run = Run.of(load_config(_defaults(given), given), folder)
     if run.has_begun:
         if minutes:
             notice(
@@ -73,19 +69,24 @@ def choose_config(
                 "To change that number, set train.steps."
             )
         return _resume_config(run, given)
+    return _choose_for_new_run(with_defaults(given), run, minutes, started, plugin)
+
+
+def with_defaults(given: _Settings) -> Config:
+    """Return a config with the user's settings, and with cleaning, validation and test sets."""
+    config = load_config(_defaults(given), given)
+    if not config.data.is_parallel:
+        raise UserError(f"task={config.task} needs a config: t2t train PRESET data.train=FILE.")
     # Look for the corpus's files now, to report a bad corpus before JAX claims the devices.
     for data in data_by_pair(config.data).values():
         corpora.local_parts(data.train, corpora.read_options(data))
-    config = _use_splits_of_folders(config, {"valid", "test"} - given["data"].keys())
-    return _choose_for_new_run(config, run, minutes, started, plugin)
+    return _use_splits_of_folders(config, {"valid", "test"} - given["data"].keys())
 
 
-def _given_settings(config: ConfigLike) -> _Settings:
-    """Return only the keys that the user has set in `config`, nested by section."""
-    if isinstance(config, Mapping) and "extends" not in config:
-        # Do not validate yet: `train.keep=best` needs a `data.valid`, which gets its default later.
-        return parse_overrides([config])
-    return load_config(config).model_dump(exclude_unset=True)
+def _defaults(given: _Settings) -> _Settings:
+    is_translation = given.get("task", "translation") == "translation"
+    clean = RULES if is_translation else ("duplicate", "overlap")
+    return {"data": {"valid": HELD_OUT, "test": HELD_OUT, "clean": clean}}
 
 
 def _resume_config(run: Run, given: _Settings) -> Config:
@@ -255,6 +256,7 @@ def _measure_corpus(
     inherited = plan.inherit_settings(user_config, run)
     model = inherited.model
     text = gather_for_training(user_config.data, run_corpora.history(user_config, None))
+    text = with_back_translations(user_config, text, plugin)
     training_data.check_same_data(text.digests)
     if start:
         fixed["model"] = model.model_dump(exclude={"dropout"}) | fixed["model"]
@@ -268,7 +270,7 @@ def _measure_corpus(
                 "data.vocab_size is ignored, as fine-tuning keeps the model's vocabulary. "
                 "To learn a new vocabulary, set train.new_vocabulary=true."
             )
-        tokenizer = extend_for_task(start.task.tokenizer, user_config.data, text)
+        tokenizer = adapt_tokenizer(str(user_config.train.init), user_config, text)
     else:
         width = fixed["model"].get("d_model") or rules.likely_width(text.kept, text.alphabet, flops)
         fixed["data"].setdefault("vocab_size", rules.vocab_size(text.kept, text.alphabet, width))

@@ -84,7 +84,7 @@ def prune(
     if not config and steps != 0 and (record := origin.record().plugin):
         check_named(record, plugin, origin.folder)  # The plug-in may define the optimizer.
 
-    pruned = _prune_into_cache(origin.folder, settings, wanted, plugin)
+    pruned = prune_into_cache(origin.folder, settings, wanted, plugin)
     if steps == 0:
         smaller = load(pruned, plugin=plugin)
         smaller.save(folder)
@@ -98,7 +98,7 @@ def prune(
     return t2t.train(recovery, output, plugin=plugin, callbacks=callbacks)
 
 
-def _prune_into_cache(
+def prune_into_cache(
     name: Path, config: Config, wanted: Mapping[str, int], plugin: PluginLike | None
 ) -> Path:
     """Prune the model `name` to the `wanted` sizes, which are keyed as in the `model` section.

@@ -26,6 +26,7 @@ from t2t.config import (
 )
 from t2t.config.plugin import Plugin, PluginLike
 from t2t.data.cleaning import History
+from t2t.data.plain_text import find_file
 from t2t.errors import UserError
 from t2t.inference.loading import absolute_path, describe
 from t2t.runs import run_corpora
@@ -44,6 +45,8 @@ _HOST_PATHS = {
     "data.train",
     "data.valid",
     "data.test",
+    "data.back_translate",
+    "data.back_translator",
     "train.init",
     "train.vectors",
     "distill.teacher",
@@ -184,6 +187,10 @@ def inherit_settings(config: Config, run: Run | None, earlier: Run | None = None
         size = stored.data.vocab_size if stored else fine_tuning.read_tokenizer(name).source.size
         size = max(SMALLEST_VOCABULARY, size)
         config = _with_keys(config, "data", tokenizer=str(absolute_path(name)), vocab_size=size)
+    if name := config.data.back_translator:
+        files = tuple(str(find_file(each)) for each in config.data.back_translate)
+        translator = str(absolute_path(name))
+        config = _with_keys(config, "data", back_translate=files, back_translator=translator)
     if config.distill.teacher:
         config = _with_keys(config, "distill", teacher=str(absolute_path(config.distill.teacher)))
     return config

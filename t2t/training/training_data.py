@@ -31,6 +31,7 @@ from t2t.training.plan import RunPlan, plan
 from t2t.training.trainer import first_weights
 from t2t.training.variants import fine_tuning
 from t2t.training.variants.corpus_start import improved_weights
+from t2t.training.variants.synthetic import with_back_translations
 from t2t.training.variants.teacher import Teacher
 
 _WHOLE_BATCH = 2**31 - 1  # So many tokens in a micro-batch that each batch has only one.
@@ -44,7 +45,7 @@ class TrainingData:
     original: Splits
     """The corpus that the config names."""
     text: Splits
-    """The text to train on: the original corpus, or a teacher's translations of it."""
+    """The text to train on: the original corpus with any synthetic pairs."""
     tokenizer: Tokenizer
     digests: dict[str, str]
     """The hash of each split of the original corpus, and of any teacher's weights."""
@@ -77,7 +78,8 @@ def read_training_data(run_plan: RunPlan, tokenizer: Tokenizer | None = None) ->
     """Read the corpus on each host. If `tokenizer` is None, the first host learns or loads one."""
     config = run_plan.config
     teacher = Teacher.of(config, run_plan.plugin)
-    text = original = gather_for_training(config.data, run_plan.history)
+    original = gather_for_training(config.data, run_plan.history)
+    text = with_back_translations(config, original, run_plan.plugin)
     digests = text.digests | ({"teacher": teacher.sha256} if teacher else {})
     check_same_data(digests)
     multihost.broadcast(lambda: _check_corpus_is_unchanged(run_plan, original, digests))
@@ -107,8 +109,10 @@ def _check_corpus_is_unchanged(run_plan: RunPlan, text: Splits, digests: dict[st
     changed = run_corpora.changed_splits(run_plan.earlier, text, digests)
     if run_plan.kind == "resumed":
         run_plan.earlier.refuse_corpora(changed)
-    elif "train" in changed:
-        raise UserError("A fork keeps its parent's data, but data.train holds other text.")
+    elif differing := sorted({"train", "back_translate", "back_translator"} & set(changed)):
+        raise UserError(
+            f"A fork keeps its parent's data, but data.{differing[0]} holds other text."
+        )
 
 
 def _choose_tokenizer(run_plan: RunPlan, text: Splits, teacher: Teacher | None) -> Tokenizer:

@@ -25,7 +25,7 @@ from t2t.data.tokenizers.protocol import (
     as_integers,
     require_list,
 )
-from t2t.data.tokenizers.subword import encode_each, parse_model
+from t2t.data.tokenizers.subword import add_subwords, encode_each, parse_model
 from t2t.errors import UserError
 from t2t.text import languages
 
@@ -305,6 +305,23 @@ class ImportedTokenizer(NumberedTokenizer):
                     entry.type = entry.USER_DEFINED  # Normalization leaves such a piece alone.
             models.append(model.SerializeToString())
         return self.of(models[0], models[1], self.numbering.model_copy(update=changes))
+
+    def with_subwords(self, subwords: Sequence[str]) -> "ImportedTokenizer":
+        """Return this tokenizer with further `subwords` for both sides. No id changes."""
+        model = add_subwords(self.model, subwords)
+        pieces = _add_pieces(self.pieces, subwords)
+        return self.of(model, model, self.numbering.model_copy(update={"pieces": pieces}))
+
+    def with_tag(self, language: str, piece: str) -> "ImportedTokenizer":
+        """Return this tokenizer with the token `piece` for one more language."""
+        numbering, pieces = self.numbering, _add_pieces(self.pieces, [piece])
+        token = pieces.index(piece)
+        return self.with_numbering(
+            pieces=pieces,
+            tags=numbering.tags | {language: token},
+            unwritten=[*numbering.unwritten, token],
+            suppressed=[*numbering.suppressed, token],
+        )
 
     def keeps(self, character: str) -> bool:
         """Whether a character is unchanged by encoding and then decoding."""

@@ -236,6 +236,9 @@ def spell_with_old_tokens(new: Tokenizer, old: Tokenizer) -> list[list[int]]:
     def spell_token(token: int, piece: str) -> list[int]:
         if old.pieces[token : token + 1] == [piece]:
             return [token]
+        if piece.isupper() and piece not in ids and len(piece.lstrip(WORD_MARK)) > 1:
+            # A word in capitals means what the word does, and not what its letters do.
+            piece = min(piece.lower(), piece.title(), piece, key=lambda form: len(spell(form)))
         if set(spelled := spell(piece)) != {old.unknown_id}:
             return spelled
         # A character that `old` lacks is spelled as the unknown token and its unaccented letter.

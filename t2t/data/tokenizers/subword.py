@@ -68,6 +68,10 @@ class SentencePieceTokenizer(Tokenizer):
         new = dict.fromkeys(name for name in targets if languages.tag(name) not in known)
         return self._with_control_tokens([f">>{name}<<" for name in new])
 
+    def with_subwords(self, subwords: Sequence[str]) -> Self:
+        """Return this tokenizer with further `subwords`, as in `add_subwords`. No id changes."""
+        return type(self)(add_subwords(self.model, subwords))
+
     def task_prefix(self, source_lang: str, target_lang: str) -> list[int]:
         """Return the target's language token (Johnson et al. 2017), or [] if there are none."""
         if not self.language_tokens:
@@ -120,6 +124,21 @@ class SentencePieceTokenizer(Tokenizer):
             entry = entries.get(piece) or model.pieces.add(piece=piece, score=0)
             entry.type = entry.CONTROL
         return type(self)(model.SerializeToString())
+
+
+def add_subwords(serialized: bytes, subwords: Sequence[str]) -> bytes:
+    """Add `subwords` to a SentencePiece model. Each is a character, or joins two of its pieces."""
+    model = parse_model(serialized)
+    scores = {entry.piece: entry.score for entry in model.pieces}
+    lowest = min(scores.values())
+    for rank, piece in enumerate((each for each in subwords if each not in scores), 1):
+        halves = ((piece[:n], piece[n:]) for n in range(1, len(piece)))
+        sums = [scores[a] + scores[b] for a, b in halves if a in scores and b in scores]
+        # BPE merges in order of score. A unigram model picks the pieces with the highest sum.
+        is_unigram = model.trainer_spec.model_type == model.trainer_spec.UNIGRAM
+        score = max(sums, default=lowest) + 0.01 if is_unigram else lowest - rank
+        model.pieces.add(piece=piece, score=score)
+    return model.SerializeToString()
 
 
 def encode_each(

@@ -22,11 +22,11 @@ from t2t.inference.loading import describe, load_plain, names_a_model
 from t2t.model.weights import parameter_shapes
 from t2t.parameters import TABLES, Parameters
 from t2t.runs.run_folder import Run
-from t2t.runtime.console import notice, warn
+from t2t.runtime.console import notice, notice_once, warn
 from t2t.runtime.files import locate
 from t2t.tasks.task import Task
 from t2t.text.languages import closeness, nearest
-from t2t.training.variants import plugins
+from t2t.training.variants import new_language, plugins
 
 # A character worth adding to a vocabulary. That excludes spaces, SentencePiece's symbol for a
 # space, and invisible characters other than the zero-width joiner and non-joiner.
@@ -38,14 +38,14 @@ _TOKENS_COUNTED_AT_ONCE = 10_000_000
 def check_starting_model(task: Task, config: Config, name: Path) -> None:
     """Refuse a model that cannot be fine-tuned for the config, or warn if its languages differ."""
     task.check_fine_tuning(config, name)
+    new_language.check(task, config, name)
     if not task.translates or task.name != config.task or config.train.new_vocabulary:
         return
     source, target = config.data.languages
     target = nearest(target, task.choices) or task.target_lang or target
     known_pairs = task.directions or [(task.source_lang or source, target)]
     is_known = any(all(map(closeness, config.data.languages, pair)) for pair in known_pairs)
-    is_multilingual = task.choices and task.tokenizer.marks_source_language
-    if not is_known and not is_multilingual:
+    if not is_known and not new_language.tokens_of(task.tokenizer):
         warn(
             f"{name} translates {', '.join(map(' to '.join, known_pairs))}, and this run "
             f"{' to '.join(config.data.languages)}. Its vocabulary may fit badly: "
@@ -75,14 +75,16 @@ def read_tokenizer(name: str) -> Tokenizer:
 
 def adapt_tokenizer(init: str, config: Config, text: Splits) -> Tokenizer:
     """Return the tokenizer of the model `init`, extended for the corpus and optionally trimmed."""
-    tokenizer = _add_missing_characters(describe(init).task.tokenizer, config, text)
+    task = describe(init).task
+    tokenizer = _add_missing_characters(task.tokenizer, config, text)
+    tokenizer = new_language.extend(tokenizer, new_language.lacking(task, config), text)
     tokenizer = extend_for_task(tokenizer, config.data, text)
     if not config.train.trim_vocabulary:
         return tokenizer
     pairs = config.data.directions or [config.data.languages]
     prefixes = [token for pair in pairs for token in tokenizer.task_prefix(*pair)]
     smaller = trim_vocabulary(tokenizer, text.kept_pairs(), prefixes)
-    notice(f"The vocabulary is trimmed from {tokenizer.size:,} to {smaller.size:,} subwords.")
+    notice_once(f"The vocabulary is trimmed from {tokenizer.size:,} to {smaller.size:,} subwords.")
     return smaller
 
 
@@ -104,7 +106,7 @@ def _add_missing_characters(tokenizer: Tokenizer, config: Config, text: Splits) 
     extended = tokenizer.with_characters(sources, targets)
     if extended is not tokenizer:
         characters = sorted(set(extended.pieces).difference(tokenizer.pieces))
-        notice(
+        notice_once(
             f"Added {len(characters):,} characters of the corpus to the vocabulary: "
             f"{_list_characters(characters)}"
         )
@@ -140,7 +142,8 @@ def _list_characters(characters: list[str]) -> str:
 def pretrained_weights(config: Config, model_spec: ModelSpec, corpus: Prepared) -> Parameters:
     """Return the weights that a fresh run takes from `train.init` or `train.vectors`, if any."""
     if config.train.init:
-        weights = starting_weights(config.train.init, corpus.tokenizer, model_spec.plugin)
+        init, like = config.train.init, config.train.like
+        weights = starting_weights(init, corpus.tokenizer, model_spec.plugin, like)
         plugins.check_starting_weights(weights, config, model_spec)
         return weights
     if config.train.vectors:
@@ -148,10 +151,13 @@ def pretrained_weights(config: Config, model_spec: ModelSpec, corpus: Prepared) 
     return {}
 
 
-def starting_weights(init: str, tokenizer: Tokenizer, plugin: Plugin | None = None) -> Parameters:
+def starting_weights(
+    init: str, tokenizer: Tokenizer, plugin: Plugin | None = None, like: str | None = None
+) -> Parameters:
     """Load the weights of the model `init`, with embeddings for the vocabulary of `tokenizer`.
 
-    A subword that the model lacks starts as the mean of the model's subwords that spell it.
+    A subword that the model lacks starts as the mean of the model's subwords that spell it. A new
+    language's token starts as that of the language `like`.
     """
     start, weights = load_plain(init, plugin)
     known = start.task.tokenizer
@@ -165,6 +171,8 @@ def starting_weights(init: str, tokenizer: Tokenizer, plugin: Plugin | None = No
         )
         if new.pieces != old.pieces:
             spelled, table = spell_with_old_tokens(new, old), weights[name]
+            for token, ids in new_language.starting_tokens(new, old, like).items():
+                spelled[token] = ids
             weights[name] = table[[ids[0] for ids in spelled]]
             for row, ids in ((row, ids) for row, ids in enumerate(spelled) if ids[1:]):
                 weights[name][row] = table[ids].mean(axis=0)

@@ -1,0 +1,253 @@
+"""`t2t distill TEACHER TEXT`: a fast student from plain text alone (Kim and Rush 2016).
+
+The teacher's translations are written as an ordinary corpus beside the student's run. Training
+then chooses its settings as for any corpus, within the shape that `_shape` fixes.
+"""
+
+import os
+import random
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import regex
+
+from t2t.backends import devices
+from t2t.config import SPLITS, Config, Files, validate
+from t2t.config.loading import Override, load_config, parse_overrides
+from t2t.config.plugin import PluginLike
+from t2t.data import corpora
+from t2t.data.formats import ReadOptions
+from t2t.data.plain_text import PlainText, read_plain_text
+from t2t.data.text import Pair, read_lines
+from t2t.errors import UserError
+from t2t.inference.loading import absolute_path, describe, read
+from t2t.inference.predictor import Predictor
+from t2t.runs import run_corpora
+from t2t.runs.model_folder import ModelMetadata
+from t2t.runs.run_folder import Run
+from t2t.runtime import outputs
+from t2t.runtime.console import muted, notice
+from t2t.runtime.files import fingerprint, locate, read_json, write_json
+from t2t.sizing.parameters import count_parameters
+from t2t.tools import autoconfig_rules as rules
+from t2t.tools.budget import Budget
+from t2t.tools.prune import prune_into_cache
+from t2t.training.variants.synthetic import Translator
+
+ORIGIN_FILE = "origin.json"
+_FEWEST_SENTENCES = 1000
+# The shares of the pairs that get a second copy with each kind of noise.
+_UPPER_CASE, _NO_FINAL_STOP, _TYPING_ERROR = 0.3, 0.05, 0.05
+_FINAL_STOP = regex.compile(r"(?<=\w)[.。।]$")
+_WORD = regex.compile(r"\p{L}{4,}")
+# Firefox's students have these many layers of this width, and lose under 2 BLEU to their teachers.
+_ENCODER_LAYERS, _DECODER_LAYERS, _WIDTH = 6, 2, 256
+_SENTENCES_FOR_A_NEW_MODEL = 150_000
+_LARGEST_TO_CUT = 100_000_000  # In parameters. No cut of a larger teacher would be fast.
+_TIMED_SECONDS, _MOST_TIMED_LINES = 2, 1000
+_ELSEWHERE = "To start another student, give it a folder of its own: --run DIR."
+_Settings = dict[str, Any]
+
+
+def student_settings(
+    teacher: str,
+    files: Sequence[str | os.PathLike[str]],
+    run: Run,
+    budget: Budget,
+    *,
+    languages: tuple[str | None, str | None],
+    test: str | Mapping[str, Any] | None,
+    encoding: str | None,
+    check_languages: bool,
+    overrides: Sequence[Override],
+    plugin: PluginLike | None,
+) -> _Settings:
+    """Make the student's corpus unless that has been done, and return the settings to train with.
+
+    The arguments are those of `t2t.distill`.
+    """
+    teacher = str(absolute_path(teacher))
+    task = describe(teacher).task.as_translation().with_languages(*languages, teacher)
+    task.check_direction()
+    if not task.source_lang or not task.target_lang:
+        raise UserError(f"{teacher} does not record its languages. Give --from and --to.")
+    direction = task.source_lang, task.target_lang
+    references = _references(teacher, direction, test, check_languages)
+    held = [split for split in ("valid", "test") if split not in references]
+    reading: _Settings = {"encoding": encoding, "check_language": check_languages}
+    scored = list(chain.from_iterable(references.values()))
+    text = read_plain_text(files, direction[0], scored, **reading)
+    text.require(_FEWEST_SENTENCES, "to teach a student")
+    if held:
+        text = read_plain_text(files, direction[0], scored, hold_out=held, **reading)
+
+    translator, folder = Translator.of(teacher, direction, plugin), run.pairs_folder
+    data: _Settings = {split: str(folder.absolute() / split) for split in SPLITS}
+    data |= {"source_lang": direction[0], "target_lang": direction[1]}
+    # The text is clean already, and the noisy copies must stay.
+    given: _Settings = {
+        "name": run.folder.name,
+        "data": data | {"clean": [], "check_languages": False},
+    }
+    user_config = load_config(given, *overrides)
+    origin: _Settings = {"teacher": teacher, "held_out": held}
+    origin["sha256"] = fingerprint(translator.sha256, text.digest, references)
+    if not (folder / ORIGIN_FILE).is_file():
+        if run.has_begun:
+            raise UserError(f"{run.folder} holds another run, or {folder} is gone.\n{_ELSEWHERE}")
+        run.check_settings(user_config)
+        outputs.check_new_folder(folder)
+        metadata = translator.model.metadata
+        size, beam = count_parameters(metadata.spec()), metadata.decode.beam
+        if "steps" not in user_config.train.model_fields_set:
+            budget.check(text, budget.minutes_to_translate(text, size, beam), trainings=1)
+        _write_corpus(folder, translator, text, references, origin)
+    elif read_json(folder / ORIGIN_FILE).get("sha256") != origin["sha256"]:
+        raise UserError(f"{folder} was made with another teacher, text or test.\n{_ELSEWHERE}")
+    if not run.has_begun:
+        given = parse_overrides([given, _shape(translator, text, user_config, plugin)])
+    return parse_overrides([given, *overrides])
+
+
+def origin_of(run: Run) -> _Settings | None:
+    """Return the `teacher` and the `held_out` splits of a student of plain text, or else None."""
+    train = run.config().data.train
+    file = locate(train).parent / ORIGIN_FILE if isinstance(train, str) else None
+    origin = read_json(file) if file and file.is_file() else None
+    return origin if isinstance(origin, dict) and "teacher" in origin else None
+
+
+def _references(
+    teacher: str, direction: Pair, test: str | Mapping[str, Any] | None, check_languages: bool
+) -> dict[str, list[Pair]]:
+    """Return the real "valid" and "test" pairs that there are: `test`, and the teacher's own."""
+    found: dict[str, list[Pair]] = {}
+    if run := Run.holding(teacher):
+        for split in "valid", "test":
+            sets = run_corpora.scored_sets(run, split)
+            if scored := next((each for each in sets if each.languages == direction), None):
+                found[split] = run_corpora.scored_pairs(run, scored)[0]
+    if test:
+        files = validate(Files, {"path": test} if isinstance(test, str) else test, "test=")
+        options = ReadOptions(direction, split="test", check_languages=check_languages)
+        found["test"] = corpora.read(corpora.locate(files, options))
+    return found
+
+
+def _write_corpus(
+    folder: Path,
+    translator: Translator,
+    text: PlainText,
+    references: dict[str, list[Pair]],
+    origin: _Settings,
+) -> None:
+    """Write the teacher's translations of `text` and the `references` as a corpus in `folder`."""
+    blocks = translator.translate(text, text.count)
+    pairs = chain.from_iterable(
+        zip(read_lines(block / "original"), read_lines(block / "translation"), strict=True)
+        for block in blocks
+    )
+    splits: dict[str, Iterable[Pair]] = {"train": with_noise(pairs), **references}
+    for split in origin["held_out"]:
+        sources = text.held_out(split)
+        with muted(True):
+            translations = translator.predictor.translate(sources, split=False)
+        splits[split] = zip(sources, translations, strict=True)
+    task = translator.model.metadata.task
+    with outputs.new_folder(folder) as local:
+        for split, of_split in splits.items():
+            paths = [local / f"{split}.{side}" for side in (task.source_lang, task.target_lang)]
+            with ExitStack() as stack:
+                files = [stack.enter_context(path.open("wb")) for path in paths]
+                for pair in of_split:
+                    for file, side in zip(files, pair, strict=True):
+                        file.write(f"{side}\n".encode())
+            for path in paths:  # Whoever may not read the text may not read this copy.
+                for original in text.files:
+                    path.chmod(path.stat().st_mode & (original.stat().st_mode | 0o600))
+        write_json(local / ORIGIN_FILE, origin)
+    notice(f"The student's corpus is in {folder}.")
+
+
+def with_noise(pairs: Iterable[Pair]) -> Iterator[Pair]:
+    """Yield each pair, and after some a copy as careless writers would give its source.
+
+    An exported student has nothing around it to restore case or punctuation. It learns to
+    translate upper case and typing errors as it does the clean source.
+    """
+    draws = random.Random(0)
+    for source, target in pairs:
+        yield source, target
+        if draws.random() < _UPPER_CASE and source.upper() != source:
+            yield source.upper(), target
+        if draws.random() < _NO_FINAL_STOP and _FINAL_STOP.search(source):
+            yield source[:-1], _FINAL_STOP.sub("", target)
+        if draws.random() < _TYPING_ERROR and (words := list(_WORD.finditer(source))):
+            start, end = draws.choice(words).span()
+            place = draws.randrange(start + 1, end - 1)
+            one, other = source[place], source[place + 1]
+            typed = draws.choice([other + one, other, one + one + other])
+            yield source[:place] + typed + source[place + 2 :], target
+
+
+def _shape(
+    teacher: Translator, text: PlainText, config: Config, plugin: PluginLike | None
+) -> _Settings:
+    """Choose a student with a shallow decoder, which decides the time of a greedy search.
+
+    Unless the text is enough for a smaller, new model, the student is the teacher with at most
+    two decoder layers, as that already knows both languages.
+    """
+    metadata: ModelMetadata = teacher.model.metadata
+    model, settings = metadata.model, dict[str, Any]({"decode.beam": 1})
+    can_be_cut = count_parameters(metadata.spec()) <= _LARGEST_TO_CUT
+    can_be_cut &= not metadata.plugin_record and not metadata.added_layers
+    is_ample = text.count >= _SENTENCES_FOR_A_NEW_MODEL
+    if config.model.model_fields_set or not can_be_cut or is_ample and model.d_model > _WIDTH:
+        shape = {"model.decoder_layers": _DECODER_LAYERS}
+        if is_ample:
+            shape |= {"model.encoder_layers": _ENCODER_LAYERS, "model.d_model": _WIDTH}
+        return settings | shape
+    start = teacher.name
+    if model.decoder_layers > _DECODER_LAYERS:
+        wanted = {"decoder_layers": _DECODER_LAYERS}
+        start = str(prune_into_cache(locate(start), config, wanted, plugin))
+    # A vocabulary of its own gives the student subwords in upper case, and no task prefix. But a
+    # far smaller one than the teacher's would lose most of what the teacher knows.
+    learnable = rules.vocab_size(text.count, 0, model.d_model)
+    if 2 * learnable >= metadata.task.tokenizer.size:
+        settings |= {"train.new_vocabulary": True, "train.sampled_softmax": learnable // 8}
+    return settings | {"train.init": start}
+
+
+class Measurement(NamedTuple):
+    """A model's size, its speed and its translations of a test set."""
+
+    megabytes: float
+    lines_per_second: float
+    translations: list[str]
+
+
+def measure(
+    name: str, test: list[Pair], direction: Pair, as_int8: bool, plugin: PluginLike | None
+) -> Measurement:
+    """Translate the test set with the model's own search, and then time that."""
+    model = read(name, None, *direction, plugin=plugin)
+    model = model.quantized(name) if as_int8 else model
+    size = sum(tensor.nbytes for tensor in model.parameters.values())
+    size += sum(map(len, model.metadata.task.tokenizer.files.values()))
+    predictor = Predictor(*model, devices.local_mesh(), "auto", may_consume=True)
+    sources = [source for source, _ in test]
+    timed = sources[:: -(-len(sources) // _MOST_TIMED_LINES)]
+    with muted(True):
+        translations = predictor.translate(sources, split=False, raw=True)
+        if timed != sources:  # Fewer lines may need other programs.
+            predictor.translate(timed, split=False, raw=True)
+        started, done = time.perf_counter(), 0
+        while time.perf_counter() - started < _TIMED_SECONDS:
+            done += len(predictor.translate(timed, split=False, raw=True))
+    return Measurement(size / 1e6, done / (time.perf_counter() - started), translations)
