@@ -25,6 +25,7 @@ from t2t.data.plain_text import PlainText, read_plain_text
 from t2t.data.splits import Splits
 from t2t.data.text import Pair, write_lines
 from t2t.errors import UserError
+from t2t.inference.dispatch import answer_lines
 from t2t.inference.loading import read
 from t2t.inference.predictor import Predictor
 from t2t.inference.trained_model import TrainedModel
@@ -97,9 +98,13 @@ class Translator:
 
     def _fill(self, block: list[str], show: Callable[[int], None], folder: Path) -> dict[str, Any]:
         """Fill a cache entry's `folder`, and return how many pairs were kept and dropped."""
-        # The pipeline restores characters that the model lacks, and its warnings are for readers.
-        (results,) = self.predictor.translate_batches([block], split=False, on_progress=show)
-        texts, tokenizer = [best.text for best, *_ in results], self.predictor.tokenizer
+        # Unlike `translate`, this gives no warning for each line, as nobody will read the pairs.
+        model, task = self.predictor, self.model.metadata.task
+        steps = answer_lines(task, block, split=False)
+        results = model.engine.run(
+            steps, model.options(), lambda done: show(int(done * len(block)))
+        )
+        texts, tokenizer = [best.text for best, *_ in results], task.tokenizer
         tokens = tokenizer.source.encode(block), tokenizer.encode(texts)
         counts, kept = Counter({"kept": 0}), []
         for sentence, text, *ids in zip(block, texts, *tokens, strict=True):
