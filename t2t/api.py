@@ -186,7 +186,7 @@ def distill(
 
         from t2t.backends import multihost
         from t2t.tools.budget import Budget
-        from t2t.tools.student import student_settings
+        from t2t.tools.student import keep_origin, student_settings
 
         folder = Run(locate(run or RUNS / run_name(files[0])))
         with multihost.initialize():
@@ -205,7 +205,10 @@ def distill(
                 plugin=plugin,
             )
             left: _Minutes = "auto" if folder.has_begun else budget.minutes_left
-        return train(settings, folder.folder, plugin=plugin, callbacks=callbacks, minutes=left)
+        model = train(settings, folder.folder, plugin=plugin, callbacks=callbacks, minutes=left)
+        if multihost.is_leader():
+            keep_origin(folder)
+        return model
     if any([source_lang, target_lang, minutes, test, encoding]):
         raise UserError(
             "--from, --to, --minutes, --test and --encoding go with plain text, and not with a "

@@ -86,6 +86,13 @@ def nothing_said_yet():
     notice_once.cache_clear()
 
 
+@pytest.fixture(autouse=True)
+def unchecked_exports(request, monkeypatch):
+    """An export's check starts another process, which takes seconds to import the runtime."""
+    if not request.node.get_closest_marker("checks_exports"):
+        monkeypatch.setattr("t2t.tools.handover._check", lambda *arguments: None)
+
+
 @pytest.fixture
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("T2T_CACHE", str(tmp_path / "cache"))

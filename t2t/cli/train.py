@@ -278,30 +278,34 @@ def distill(
 def _print_student(folder: str | Path, teacher: str, plugin: Path | None) -> None:
     """Print the scores, size and speed of a student of plain text beside its teacher's."""
     from t2t.backends import multihost
+    from t2t.interop import to_argos
     from t2t.runs.run_folder import Run
     from t2t.runtime.files import locate
-    from t2t.tools import student
+    from t2t.tools import lineage, student
 
     run = Run(locate(folder))
     (report,) = t2t.evaluate(run.folder, plugin=plugin).reports
     if not multihost.is_leader():
         return
     pairs, direction = report.test_set.pairs, run.config().data.languages
-    if "test" in (student.origin_of(run) or {}).get("held_out", ()):
+    origin = lineage.origin_of(run)
+    if "test" in origin["held_out"]:
         print(
             f"There are no references, so the scores are against the teacher's translations of "
             f"{len(pairs):,} held-out sentences.\nThey show how alike the two are, and not how "
             "good. For that, give real pairs to `t2t eval --test`."
         )
     else:
-        print(f"On {len(pairs):,} real test pairs:")
+        kind = "synthetic" if "test" in origin["not_real"] else "real"
+        print(f"On {len(pairs):,} {kind} test pairs:")
     print(f"{'':28}{'sacreBLEU':>10}{'chrF':>8}{'MB':>9}{'lines/s':>9}")
     rows = ("The teacher", teacher, False), ("The student, greedy in int8", str(run.folder), True)
     for title, name, as_int8 in rows:
         megabytes, speed, outputs = student.measure(name, pairs, direction, as_int8, plugin)
         scores = t2t.score(outputs, [target for _, target in pairs], language=direction[1])
         print(f"{title:28}{scores.bleu:10.2f}{scores.chrf:8.2f}{megabytes:9,.1f}{speed:9,.0f}")
-    print(f"To ship it: t2t export {shlex.quote(str(folder))} --format argos --int8 --output DIR")
+    tool = "ctranslate2" if to_argos.unsupported_settings(run.metadata()) else "argos"
+    print(f"To ship it: t2t export {shlex.quote(str(folder))} --format {tool} --int8 --output DIR")
 
 
 def _keep(what: str) -> Any:

@@ -15,7 +15,7 @@ DOUBTFUL = 0.5
 # For each fault: the measure at which it begins to count, and that at which it is certain.
 _LOOP, _GAP, _COPY = (0.08, 0.25), (math.log(1.35), math.log(2.2)), (0.5, 0.9)
 _SLACK = 10  # Added to both lengths, in characters, so that short sentences are judged leniently.
-_SLACK_WORDS = 2  # A copy of so few words may be a name.
+_SLACK_WORDS, _LONGEST_NAME = 2, 24  # A copy of so few words and characters may be a name.
 _CHARACTERS_PER_TOKEN = 4
 # Of two translations, the shorter has more often left a word out. The ratio is a logarithm.
 _BREVITY_WEIGHT, _AMPLE_RATIO = 0.2, 0.15
@@ -34,18 +34,26 @@ class Faults(NamedTuple):
 
     @classmethod
     def of(
-        cls, source: str, text: str, source_tokens: Sequence[int], tokens: Sequence[int]
+        cls,
+        source: str,
+        text: str,
+        source_tokens: Sequence[int],
+        tokens: Sequence[int],
+        may_copy: bool,
     ) -> "Faults":
+        """`may_copy` says that both sides are in one language, such as en-US and en-GB."""
         repeats = _repeats(tokens)
         repeats -= _repeats(source_tokens) if repeats else 0
         words, known = text.split(), set(source.split())
         copied = [word for word in words if word in known and not word.istitle()]
         copied_share = sum(map(str.isalpha, copied)) / (len(words) + _SLACK_WORDS)
-        is_copy = text == source and len(words) > _SLACK_WORDS
+        is_copy = text == source and (
+            len(words) > _SLACK_WORDS or weighted_length(text) > _LONGEST_NAME
+        )
         return cls(
             _ramp(repeats / (len(tokens) + 1), *_LOOP),
             _ramp(abs(_log_ratio(source, text)), *_GAP),
-            _ramp(1 if is_copy else copied_share, *_COPY),
+            0.0 if may_copy else _ramp(1 if is_copy else copied_share, *_COPY),
         )
 
 
@@ -55,9 +63,10 @@ def confidence(
     source_tokens: Sequence[int],
     tokens: Sequence[int],
     log_probability: float,
+    may_copy: bool = False,
 ) -> float:
     """Return a number from 0 to 1 for the translation `text`, whose `tokens` lack the end token."""
-    faults = Faults.of(source, text, source_tokens, tokens)
+    faults = Faults.of(source, text, source_tokens, tokens, may_copy)
     # A rare word has many tokens, each of which is easy after the first. So the length is the mean
     # of the count of tokens and of the count that so many characters usually have.
     length = (len(tokens) + weighted_length(text) / _CHARACTERS_PER_TOKEN) / 2 + 1

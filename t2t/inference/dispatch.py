@@ -190,6 +190,7 @@ def _confidence_of(task: Task, sources: Sequence[Any], parts: Sequence[Hypothesi
                 source[start:],
                 part.tokens,
                 part.log_probability,
+                task.as_translation().may_copy,
             )
             for source, part in zip(sources, parts, strict=True)
         ),

@@ -347,7 +347,9 @@ class Pipeline:
             sentence = sentences[number]
             faults = sentence.missing(text) + sentence.out_of_order(text)
             tokens, score, log_probability = hypothesis
-            trust = confidence(sentence.shown, text, encoded[number], tokens, log_probability)
+            trust = confidence(
+                sentence.shown, text, encoded[number], tokens, log_probability, self.task.may_copy
+            )
             drafts[number].append(Draft(sentence, text, score, trust, faults))
         return drafts
 

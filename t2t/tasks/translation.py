@@ -194,6 +194,11 @@ class Translation(TextTask):
             raise UserError(f"Choose the target language{among}: --to, or in Python target_lang=.")
         return self.tokenizer.task_prefix(source_lang, self.target_lang)
 
+    @cached_property
+    def may_copy(self) -> bool:
+        """Whether a right translation may equal its source, as from en-US to en-GB."""
+        return languages.code(self.source_lang) == languages.code(self.target_lang) != ""
+
     def check_direction(self) -> None:
         _ = self.source_prefix
 

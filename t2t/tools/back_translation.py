@@ -58,7 +58,11 @@ def train_baseline(
     if not data.back_translator:
         changes["data.directions"] = [data.languages, data.languages[::-1]]
     both = "" if data.back_translator else " in both directions"
-    notice(f"First a baseline trains{both} on the real pairs alone, in {run.baseline.folder}.")
+    baseline = run.baseline.folder
+    if run.baseline.has_begun:
+        notice(f"The baseline {baseline} exists, and keeps its steps. For a new one, delete it.")
+    else:
+        notice(f"First a baseline trains{both} on the real pairs alone, in {baseline}.")
     train(parse_overrides([given, changes]), run.baseline, minutes)
     translator = str(absolute_path(data.back_translator or str(run.baseline.folder.absolute())))
     return parse_overrides([given, {"data.back_translator": translator}])

@@ -20,7 +20,6 @@ from t2t.data.tokenizers.imported import NumberedTokenizer
 from t2t.data.tokenizers.protocol import WORD_MARK
 from t2t.errors import UserError
 from t2t.evaluation import scoring
-from t2t.inference.loading import describe
 from t2t.inference.predictor import Predictor
 from t2t.inference.trained_model import TrainedModel
 from t2t.interop import exporting, importing, to_argos
@@ -32,12 +31,11 @@ from t2t.runtime.console import muted, notice
 from t2t.runtime.files import write_bytes
 from t2t.tasks.task import Task, TextTask
 from t2t.text import languages
-from t2t.tools import student
+from t2t.tools.lineage import origin_of, published_ancestors
 
 _RUNTIMES = {"transformers": ("transformers", "torch")}
 _CHECKED_LINES, _CHECKED_TOKENS = 16, 8
 _LEAST_AGREEMENT = 0.25  # A faulty export agrees on nothing. Rounding changes a few lines.
-_MOST_ANCESTORS = 10
 _CTRANSLATE2 = """\
 import ctranslate2
 import sentencepiece
@@ -234,8 +232,8 @@ def _saved_scores(model: Predictor, run: Run) -> Iterator[str]:
         figures = [f"{names[key]} {getattr(result.scores, key):.2f}" for key in list(names)[:2]]
         what = _escape(f"{'test' if scored.split == 'test' else 'validation'} set {scored.label}")
         line = f"- On the {len(result.outputs):,} lines of its {what}: {', '.join(figures)}."
-        if scored.split in (student.origin_of(run) or {}).get("held_out", ()):
-            line += " The references are its teacher's translations, and not people's."
+        if scored.split in origin_of(run).get("not_real", ()):
+            line += " The references were made by a machine, and not by people."
         elif corpora.is_synthetic(scored.corpus):
             line += " That text is synthetic."
         signature = getattr(result.scores, "signature", "")
@@ -248,7 +246,7 @@ def _scored_sets(run: Run) -> list[ScoredSet]:
 
 def _origins(metadata: ModelMetadata, run: Run | None) -> str:
     lines = []
-    for role, origin in dict.fromkeys(_published_ancestors("is", metadata.origin, run)):
+    for role, origin in dict.fromkeys(published_ancestors(metadata.origin, run)):
         repository = origin.partition("@")[0]
         licence = importing.licence_of(origin)
         terms = (
@@ -259,37 +257,13 @@ def _origins(metadata: ModelMetadata, run: Run | None) -> str:
         )
     if lines:
         lines.append("\nThose terms may bind this model too.")
-    elif run and not run.config().train.init and not student.origin_of(run):
+    elif run and not (origin_of(run) or run.config().train.init or run.config().distill.teacher):
         lines.append("It was trained from random weights.")
     elif run:
         lines.append("It comes from another model, in which t2t finds no trace of a published one.")
     else:
         lines.append("Its folder does not record how it was trained. Export its run to see that.")
     return "\n".join(lines) + " The licence of the training text may apply as well."
-
-
-def _published_ancestors(
-    role: str, origin: str | None, run: Run | None, depth: int = 0
-) -> Iterator[tuple[str, str]]:
-    """Yield (relation, owner/name@commit) for each Hub model that a model is or comes from."""
-    if origin:
-        yield role, origin
-    if not run or depth == _MOST_ANCESTORS:
-        return
-    config, taught = run.config(), "learned from translations by"
-    started = "was fine-tuned from" if role == "is" else role
-    for start in run.record().starts:
-        if start.init:
-            yield started, start.init
-    teachers = (student.origin_of(run) or {}).get("teacher"), config.distill.teacher
-    others = [(started, config.train.init)]
-    others += [(taught, name) for name in (*teachers, config.data.back_translator)]
-    for relation, name in others:
-        with contextlib.suppress(UserError):  # The model may be gone.
-            if name:
-                yield from _published_ancestors(
-                    relation, describe(name).origin, Run.holding(name), depth + 1
-                )
 
 
 def _check(model: Predictor, run: Run | None, format: str, folder: Path) -> None:
@@ -299,11 +273,13 @@ def _check(model: Predictor, run: Run | None, format: str, folder: Path) -> None
     """
     metadata, task = model.metadata, model.metadata.task
     sources, runtime = _sample_sources(task, run), "ctranslate2" if format == "argos" else format
-    with muted(True), contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack, muted(True):
         greedy = model.with_decode(metadata.decode.model_copy(update={"beam": 1}))
         try:
             ours = greedy.predict(sources, split=False, raw=True)
-        except UserError:  # A model that lacks its languages cannot be asked for anything.
+        except UserError as error:  # Such as a model that lacks its languages.
+            unchecked = str(error).partition("\n")[0]
+            stack.callback(notice, f"The export is not checked, as t2t cannot run it. {unchecked}")
             return
         if format == "argos":
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))

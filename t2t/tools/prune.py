@@ -180,10 +180,11 @@ def _recovery_config(
         "decay_fraction": 1,
     }
     changes |= {"checkpoint_every": max(1, steps // 4), "valid_every": steps, "average_last": 1}
-    dropped = {"new_vocabulary", "vectors", "keep", "patience", "r_drop"}
+    dropped = {"like", "new_vocabulary", "vectors", "keep", "patience", "r_drop"}
     settings = config.model_dump(include={"task", "media", "decode", "plugin"}) | {
-        # Leave out `data.tokenizer`, because the pruned model brings its own tokenizer.
-        "data": config.data.model_dump(exclude={"tokenizer"}),
+        # Leave out `data.tokenizer`, because the pruned model brings its own tokenizer. The
+        # teacher passes on what it has learned from back-translated pairs.
+        "data": config.data.model_dump(exclude={"tokenizer", "back_translate", "back_translator"}),
         "name": f"{config.name}-pruned",
         "train": old.model_dump(exclude=dropped) | changes,
         "distill": distill.model_dump(),

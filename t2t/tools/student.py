@@ -35,10 +35,10 @@ from t2t.runtime.files import fingerprint, locate, read_json, write_json
 from t2t.sizing.parameters import count_parameters
 from t2t.tools import autoconfig_rules as rules
 from t2t.tools.budget import Budget
+from t2t.tools.lineage import ORIGIN_FILE, origin_of, published_ancestors
 from t2t.tools.prune import prune_into_cache
 from t2t.training.variants.synthetic import Translator
 
-ORIGIN_FILE = "origin.json"
 _FEWEST_SENTENCES = 1000
 # The shares of the pairs that get a second copy with each kind of noise.
 _UPPER_CASE, _NO_FINAL_STOP, _TYPING_ERROR = 0.3, 0.05, 0.05
@@ -76,10 +76,9 @@ def student_settings(
     if not task.source_lang or not task.target_lang:
         raise UserError(f"{teacher} does not record its languages. Give --from and --to.")
     direction = task.source_lang, task.target_lang
-    references = _references(teacher, direction, test, check_languages)
+    references, scored, not_real = _references(teacher, direction, test, check_languages)
     held = [split for split in ("valid", "test") if split not in references]
     reading: _Settings = {"encoding": encoding, "check_language": check_languages}
-    scored = list(chain.from_iterable(references.values()))
     text = read_plain_text(files, direction[0], scored, **reading)
     text.require(_FEWEST_SENTENCES, "to teach a student")
     if held:
@@ -94,7 +93,11 @@ def student_settings(
         "data": data | {"clean": [], "check_languages": False},
     }
     user_config = load_config(given, *overrides)
-    origin: _Settings = {"teacher": teacher, "held_out": held}
+    origin: _Settings = {
+        "teacher": teacher,
+        "held_out": held,
+        "not_real": sorted({*held, *not_real}),
+    }
     origin["sha256"] = fingerprint(translator.sha256, text.digest, references)
     if not (folder / ORIGIN_FILE).is_file():
         if run.has_begun:
@@ -105,6 +108,8 @@ def student_settings(
         size, beam = count_parameters(metadata.spec()), metadata.decode.beam
         if "steps" not in user_config.train.model_fields_set:
             budget.check(text, budget.minutes_to_translate(text, size, beam), trainings=1)
+        ancestors = published_ancestors(metadata.origin, Run.holding(teacher))
+        origin["published"] = sorted({name for _, name in ancestors})
         _write_corpus(folder, translator, text, references, origin)
     elif read_json(folder / ORIGIN_FILE).get("sha256") != origin["sha256"]:
         raise UserError(f"{folder} was made with another teacher, text or test.\n{_ELSEWHERE}")
@@ -113,28 +118,43 @@ def student_settings(
     return parse_overrides([given, *overrides])
 
 
-def origin_of(run: Run) -> _Settings | None:
-    """Return the `teacher` and the `held_out` splits of a student of plain text, or else None."""
-    train = run.config().data.train
-    file = locate(train).parent / ORIGIN_FILE if isinstance(train, str) else None
-    origin = read_json(file) if file and file.is_file() else None
-    return origin if isinstance(origin, dict) and "teacher" in origin else None
+def keep_origin(run: Run) -> None:
+    """Copy the record of the student's teacher into its run, so that its corpus may be deleted."""
+    write_json(run.corpora / ORIGIN_FILE, origin_of(run))
+
+
+class _References(NamedTuple):
+    """The validation and test pairs that exist already."""
+
+    by_split: dict[str, list[Pair]]
+    """The pairs that the student is scored on: those of `test`, and the teacher's own."""
+    all_pairs: list[Pair]
+    """Those and the pairs of the teacher's other sets, none of which the student may learn."""
+    not_real: set[str]
+    """The splits whose references no person wrote."""
 
 
 def _references(
     teacher: str, direction: Pair, test: str | Mapping[str, Any] | None, check_languages: bool
-) -> dict[str, list[Pair]]:
-    """Return the real "valid" and "test" pairs that there are: `test`, and the teacher's own."""
-    found: dict[str, list[Pair]] = {}
-    if run := Run.holding(teacher):
-        for split in "valid", "test":
-            sets = run_corpora.scored_sets(run, split)
-            if scored := next((each for each in sets if each.languages == direction), None):
-                found[split] = run_corpora.scored_pairs(run, scored)[0]
+) -> _References:
+    found = _References({}, [], set())
     if test:
         files = validate(Files, {"path": test} if isinstance(test, str) else test, "test=")
         options = ReadOptions(direction, split="test", check_languages=check_languages)
-        found["test"] = corpora.read(corpora.locate(files, options))
+        found.by_split["test"] = corpora.read(corpora.locate(files, options))
+        found.all_pairs.extend(found.by_split["test"])
+    if run := Run.holding(teacher):
+        for scored in (
+            each for split in SPLITS[1:] for each in run_corpora.scored_sets(run, split)
+        ):
+            pairs, split = run_corpora.scored_pairs(run, scored)[0], scored.split
+            found.all_pairs.extend(pairs)
+            if scored.languages == direction and split not in found.by_split:
+                found.by_split[split] = pairs
+                if corpora.is_synthetic(scored.corpus) or split in origin_of(run).get(
+                    "not_real", ()
+                ):
+                    found.not_real.add(split)
     return found
 
 

@@ -1,6 +1,9 @@
 """Restoring the train state that a run starts from, and recording the start in the run folder."""
 
+from dataclasses import replace
 from functools import partial
+
+import numpy as np
 
 from t2t.backends import devices, multihost
 from t2t.data.batches import DataLoader
@@ -81,7 +84,10 @@ def restore(
             fork=str(plan.fork) if plan.fork else None,
             init=describe(config.train.init).origin if config.train.init and not step else None,
         )
-        record = run_corpora.store_corpus(run, config, data.original, data.digests, plan.history)
+        history = plan.history
+        if config.data.back_translate and not run.has_begun:  # It trains on the plain text too.
+            history = replace(history, seen=np.union1d(history.seen, data.text.trained_sentences()))
+        record = run_corpora.store_corpus(run, config, data.original, data.digests, history)
         run.record_start(config, data.tokenizer, plan.plugin, record, start)
         if fork and state:
             _copy_from_parent(run, fork.parent, step, state)

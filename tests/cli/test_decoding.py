@@ -26,7 +26,10 @@ def records(result):
 
 def test_an_n_best_list_has_the_scores_that_rescoring_gives(cli, finished_run, tmp_path):
     found = records(cli("translate", finished_run, "--n-best", 2, "--alpha", 0, stdin=TEXT + b"\n"))
-    assert found.pop() == {"source": "", "translations": [{"text": "", "score": 0}]}
+    assert found.pop() == {
+        "source": "",
+        "translations": [{"text": "", "score": 0, "confidence": 1}],
+    }
     assert [record["translations"][0]["text"] for record in found] == GERMAN
     pairs = [(record["source"], own) for record in found for own in record["translations"]]
     (tmp_path / "a").write_text("".join(f"{source}\n" for source, _ in pairs), "utf-8")

@@ -293,3 +293,28 @@ def test_another_head_or_tokenizer_is_refused_without_reading_the_weights(
     )
     with pytest.raises(UserError, match=message):
         t2t.load(folder)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["nllb", *(pytest.param(n, marks=pytest.mark.slow) for n in ("m2m", "mbart", "mbart50"))],
+)
+def test_a_new_language_gets_a_token_like_another_and_its_own_subwords(folder_of, tmp_path, name):
+    pairs = [("red dog", "ƙwarɗo ɓeɓe"), ("cat", "ɗumɓu"), ("big", "ƴoƴo")] * 40
+    data = {"source_lang": "en", "target_lang": "kw", "train": pairs}
+    data |= {"max_length": 24, "check_languages": False}
+    train = {"init": folder_of(name), "like": "de", "steps": 120, "warmup_steps": 10}
+    train |= {"lr_scale": 0.2, "batch_tokens": 200, "batching": "packed", "devices": 1}
+    config = {"data": data, "train": train | {"decay": "linear"}}
+    start, old = t2t.batches(config).initial_model(), ours(folder_of(name), name)
+    new = start.tokenizer.numbering.tags[start.tokenizer.languages[-1]]
+    german = old.tokenizer.numbering.tags[old.metadata.task.target_lang]
+    np.testing.assert_array_equal(*start.weights()["embeddings.target"][[new, german]])
+    assert len(start.tokenizer.encode(["ƙwarɗo ɓeɓe"])[0]) == 3
+    assert start.tokenizer.encode(SOURCES) == old.tokenizer.encode(SOURCES)
+    t2t.train(config, tmp_path / "run")
+    assert t2t.load(tmp_path / "run/model").translate(["cat", "big"]) == ["ɗumɓu", "ƴoƴo"]
+    with pytest.raises(UserError, match="frozen embeddings cannot learn a language"):
+        t2t.batches(config, "adapt.method=lora")
+    with pytest.raises(UserError, match="has this run's languages already"):
+        t2t.batches(config, "data.target_lang=de")

@@ -107,8 +107,9 @@ class Translator:
         texts, tokenizer = [best.text for best, *_ in results], task.tokenizer
         tokens = tokenizer.source.encode(block), tokenizer.encode(texts)
         counts, kept = Counter({"kept": 0}), []
-        for sentence, text, *ids in zip(block, texts, *tokens, strict=True):
-            faults = zip(_FAULT_NAMES, Faults.of(sentence, text, *ids), strict=True)
+        for sentence, text, source_ids, ids in zip(block, texts, *tokens, strict=True):
+            found = Faults.of(sentence, text, source_ids, ids, task.as_translation().may_copy)
+            faults = zip(_FAULT_NAMES, found, strict=True)
             verdict = next((name for name, certainty in faults if certainty == 1), "kept")
             counts[verdict] += 1
             kept += [(sentence, text)] if verdict == "kept" else []
@@ -151,6 +152,9 @@ class BackTranslated(Splits):
         for part, block, verdicts in self.real.blocks():
             yield replace(part, weight=part.weight * self.repeats), block, verdicts
         yield from self.synthetic.blocks()
+
+    def trained_sentences(self) -> np.ndarray:
+        return np.union1d(self.real.trained_sentences(), self.synthetic.trained_sentences())
 
     def cached_entries(self) -> list[Path]:
         return [*self.real.cached_entries(), *self.synthetic.cached_entries()]

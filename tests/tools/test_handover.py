@@ -1,0 +1,111 @@
+import os
+import re
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import pytest
+
+import t2t
+from t2t import UserError
+from t2t.interop import importing, to_ctranslate2
+from t2t.runs.run_folder import Run
+from tests import toys
+from tests.interop import saved
+
+pytestmark = pytest.mark.checks_exports
+
+
+def run_card(folder, text, *before):
+    """Run the card's code as its reader would, with `text` in place of the example's."""
+    (code,) = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
+    command = [*before, sys.executable, "-c", code.replace("Put your text here.", text)]
+    home = {"HOME": str(folder.parent), "PYTHONPATH": str(toys.ROOT)}
+    done = subprocess.run(
+        command, cwd=folder, capture_output=True, text=True, env=os.environ | home
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+@pytest.mark.parametrize(
+    "format", ["ctranslate2", pytest.param("transformers", marks=pytest.mark.slow)]
+)
+def test_a_card_has_the_runs_score_and_code_that_translates(cli, run, tmp_path, format):
+    pytest.importorskip(format)
+    bleu = t2t.evaluate(run).bleu
+    result = cli("export", run, "--format", format, "--output", "out")
+    assert f"Checked in {format}: 16 of 16" in result.err
+    card = (tmp_path / "out/README.md").read_text()
+    assert "# English to German" in card and f"sacreBLEU {bleu:.2f}" in card
+    assert "trained from random weights" in card and str(tmp_path) not in card
+    assert run_card(tmp_path / "out", "two big cat") == "['zwei groß Katze']"
+
+
+def test_int8_is_smaller_and_translates(finished_run, tmp_path):
+    pytest.importorskip("ctranslate2")
+    plain, small = (
+        t2t.export(finished_run, tmp_path / str(int8), format="ctranslate2", int8=int8)
+        for int8 in (False, True)
+    )
+    assert (small / "model.bin").stat().st_size < 0.8 * (plain / "model.bin").stat().st_size
+    assert run_card(small, "red dog") == "['rot Hund']"
+    with pytest.raises(UserError, match="no format for int8"):
+        t2t.export(finished_run, tmp_path / "other", format="transformers", int8=True)
+
+
+def test_a_faulty_export_is_refused(cli, finished_run, tmp_path, monkeypatch):
+    pytest.importorskip("ctranslate2")
+    write = to_ctranslate2.write
+
+    def write_wrongly(metadata, weights, *others):
+        write(
+            metadata,
+            weights | {"embeddings.target": weights["embeddings.target"][::-1].copy()},
+            *others,
+        )
+
+    monkeypatch.setattr(to_ctranslate2, "write", write_wrongly)
+    result = cli("export", finished_run, "--format", "ctranslate2", "--output", "out")
+    assert result.status == 2 and "The export is wrong" in result.err
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_card_names_the_starting_model_and_its_licence(run, tmp_path, monkeypatch):
+    pytest.importorskip("ctranslate2")
+    record = Run(run).record_file
+    record.write_text(record.read_text().replace('"step": 0', '"step": 0, "init": "a/b_c@123"'))
+    monkeypatch.setattr(importing, "licence_of", {"a/b_c@123": "cc-by-nc-4.0"}.get)
+    card = (t2t.export(run, tmp_path / "out", format="ctranslate2") / "README.md").read_text()
+    assert (
+        r"fine-tuned from [a/b\_c@123](https://huggingface.co/a/b_c), whose licence is cc-by-nc"
+        in card
+    )
+
+
+def test_argos_refuses_a_model_that_needs_a_prefix(cli, tmp_path):
+    result = cli(
+        "export", saved.t5(tmp_path / "t5"), "--to", "de", "--format", "argos", "--output", "out"
+    )
+    assert result.status == 2 and "Argos cannot add" in result.err
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not find_spec("argostranslate"), reason="needs argostranslate")
+def test_argos_installs_the_package_and_translates_without_a_network(finished_run, tmp_path):
+    toys.unshared("n")
+    folder = t2t.export(finished_run, tmp_path / "en-de", format="argos", int8=True)
+    offline = sys.executable, "-m", "tests.support.offline"
+    assert run_card(folder, "two big cat", *offline) == "['zwei groß Katze']"
+    code = (
+        "import minisbd, sys; print(*minisbd.SBDetect(sys.argv[1]).sentences(sys.argv[2]), sep='|')"
+    )
+    (splitter,) = tmp_path.glob(".local/**/rules.onnx")
+    text = "Dr. Li came, e.g. Monday. It rained! Was it 3.5 mm? 是。不是。"
+    done = subprocess.run(
+        [*offline, sys.executable, "-c", code, splitter, text],
+        capture_output=True,
+        text=True,
+        cwd=toys.ROOT,
+    )
+    assert done.stdout.strip() == "Dr. Li came, e.g. Monday.|It rained!|Was it 3.5 mm?|是。|不是。"
