@@ -88,10 +88,11 @@ class _TensorCopier:
 
     def copy_embeddings(self, spec: Any) -> None:
         model, get = self.model, self.parameters.get
-        target = get("embeddings.target")
-        spec.encoder.embeddings[0].weight = get("embeddings.source", target)
-        spec.decoder.embeddings.weight = target
-        spec.decoder.projection.weight = get("embeddings.output", target)
+        # CTranslate2 quantizes in place, so each table is a copy, and never the model's own array.
+        target = self.parameters["embeddings.target"]
+        spec.encoder.embeddings[0].weight = np.array(get("embeddings.source", target))
+        spec.decoder.embeddings.weight = np.array(target)
+        spec.decoder.projection.weight = np.array(get("embeddings.output", target))
         if model.output_bias:
             spec.decoder.projection.bias = get("embeddings.bias")
         if model.scale_logits:

@@ -40,6 +40,7 @@ from t2t.training.trainer import TrainSetup
 from t2t.training.training_data import load_or_learn_tokenizer
 from t2t.training.validation import epochs_text
 from t2t.training.variants.fine_tuning import adapt_tokenizer
+from t2t.training.variants.new_language import lacking
 from t2t.training.variants.synthetic import with_back_translations
 
 _SAMPLE_PAIRS = 20_000
@@ -295,6 +296,7 @@ def _measure_corpus(
         test_pairs=sum(_set_sizes(text, "test")),
         starting_weights=count_parameters(ModelSpec(model, tokenizer.size)) if start else None,
         is_frozen=user_config.adapt.freezes,
+        has_new_language=bool(start and lacking(start.task, user_config)),
     )
     return _Chooser(fixed, mesh, plugin, corpus, (source, target), _set_sizes(text, "valid"))
 

@@ -83,6 +83,8 @@ class CorpusStats:
     """The number of parameters of the model that is fine-tuned, if there is one."""
     is_frozen: bool = False
     """Whether the starting model is frozen, so that only added layers are trained."""
+    has_new_language: bool = False
+    """Whether the starting model lacks a language of the corpus, and so has far more to learn."""
 
     @property
     def pair_tokens(self) -> float:
@@ -95,7 +97,8 @@ class CorpusStats:
 
     @property
     def useful_tokens(self) -> float:
-        return useful_tokens(self.pairs, self.pair_tokens, bool(self.starting_weights))
+        usual = useful_tokens(self.pairs, self.pair_tokens, bool(self.starting_weights))
+        return 2 * usual if self.has_new_language else usual
 
     def flops_per_token(self, model: ModelConfig) -> float:
         """Return the FLOPs of training on one target token, with the whole vocabulary's logits."""
@@ -269,10 +272,12 @@ def lr_scale(corpus: CorpusStats, optimizer: str, d_model: int, warmup_steps: in
     """Choose `train.lr_scale`, so that a wider model gets a lower peak learning rate.
 
     Adam's peak is 0.003 at a `d_model` of 128, and 0.001 at 512. Fine-tuning on a corpus that is
-    small for the model gets a lower rate, or the model forgets what it knew.
+    small for the model gets a lower rate, or the model forgets what it knew. A new language needs
+    a higher rate than a new field does.
     """
     at_128, power = _PEAK_RATES[optimizer]
     peak = at_128 * (128 / d_model) ** power
     if corpus.starting_weights and not corpus.is_frozen:
-        peak *= np.clip(math.sqrt(corpus.epoch_tokens / corpus.starting_weights), 0.1, 1)
+        share = math.sqrt(corpus.epoch_tokens / corpus.starting_weights)
+        peak *= np.clip(10 * share, 0.3, 1) if corpus.has_new_language else np.clip(share, 0.1, 1)
     return float(f"{peak * math.sqrt(d_model * warmup_steps):.2g}")
