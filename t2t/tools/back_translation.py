@@ -51,7 +51,7 @@ def train_baseline(
     if budget:
         translating = budget.minutes_to_translate(plain, _translator_size(config, text), beam=4)
         if "steps" not in config.train.model_fields_set:
-            budget.check(plain, translating, trainings=2)
+            budget.check(plain, translating, 0, 0)  # Small corpora get small models.
         minutes = _BASELINE_SHARE * max(budget.minutes_left - translating, 1)
 
     changes: _Settings = {"data.back_translate": [], "data.back_translator": None}

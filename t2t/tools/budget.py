@@ -18,6 +18,7 @@ _MOST_TRANSLATING = 0.5  # The largest share of the time that may go to translat
 _CHARACTERS_PER_TOKEN, _HOST_SECONDS_PER_SENTENCE = 4, 2e-4
 # The share of the peak FLOP/s that a search reaches. An accelerator's is modelled.
 _CPU_UTILIZATION, _ACCELERATOR_UTILIZATION = 0.4, 0.05
+_TRAINING_UTILIZATION = 0.3
 
 
 @dataclass(frozen=True)
@@ -44,18 +45,26 @@ class Budget:
 
     def minutes_to_translate(self, text: PlainText, parameters: int, beam: int) -> float:
         """Estimate the time that a model with so many `parameters` takes to translate `text`."""
-        local = devices.mesh_of(self.mesh.local_devices)
-        backend = Backend.of(local)
-        peak = multihost.broadcast(lambda: devices.peak_flops(local, backend.compute_dtype("auto")))
-        speed = peak * (_ACCELERATOR_UTILIZATION if backend.has_own_memory else _CPU_UTILIZATION)
-        tokens = fmean(map(weighted_length, text.sample(1000))) / _CHARACTERS_PER_TOKEN
+        is_accelerator = Backend.of(self.mesh).has_own_memory
+        utilization = _ACCELERATOR_UTILIZATION if is_accelerator else _CPU_UTILIZATION
         # Each half of the weights costs two operations a token, the decoder's for each hypothesis.
-        flops = tokens * parameters * (1 + beam)
-        return text.count * (flops / speed + _HOST_SECONDS_PER_SENTENCE) / 60
+        searching = self._minutes_at_peak(text, parameters * (1 + beam)) / utilization
+        return searching + text.count * _HOST_SECONDS_PER_SENTENCE / 60
 
-    def check(self, text: PlainText, translating: float, trainings: int) -> None:
-        """Refuse a budget that cannot hold `translating` minutes, and so many runs of training."""
-        training = trainings * _SHORTEST_TRAINING / 60
+    def minutes_for_an_epoch(self, text: PlainText, parameters: int) -> float:
+        """Estimate the time for training a model with so many `parameters` once on `text`."""
+        return self._minutes_at_peak(text, 6 * parameters) / _TRAINING_UTILIZATION
+
+    def _minutes_at_peak(self, text: PlainText, flops_per_token: int) -> float:
+        local = devices.mesh_of(self.mesh.local_devices)
+        dtype = Backend.of(local).compute_dtype("auto")
+        peak = multihost.broadcast(lambda: devices.peak_flops(local, dtype))
+        tokens = fmean(map(weighted_length, text.sample(1000))) / _CHARACTERS_PER_TOKEN
+        return text.count * tokens * flops_per_token / peak / 60
+
+    def check(self, text: PlainText, translating: float, *trainings: float) -> None:
+        """Refuse a budget that cannot hold the minutes of `translating` and of the `trainings`."""
+        training = sum(max(each, _SHORTEST_TRAINING / 60) for each in trainings)
         needed = max(translating / _MOST_TRANSLATING, translating + training)
         if self.minutes < needed:
             raise UserError(

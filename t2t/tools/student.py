@@ -48,6 +48,7 @@ _WORD = regex.compile(r"\p{L}{4,}")
 _ENCODER_LAYERS, _DECODER_LAYERS, _WIDTH = 6, 2, 256
 _SENTENCES_FOR_A_NEW_MODEL = 150_000
 _LARGEST_TO_CUT = 100_000_000  # In parameters. No cut of a larger teacher would be fast.
+_LEAST_EPOCHS = 3  # Of the text, for choosing the layers to cut and for recovering from that.
 _TIMED_SECONDS, _MOST_TIMED_LINES = 2, 1000
 _ELSEWHERE = "To start another student, give it a folder of its own: --run DIR."
 _Settings = dict[str, Any]
@@ -107,7 +108,10 @@ def student_settings(
         metadata = translator.model.metadata
         size, beam = count_parameters(metadata.spec()), metadata.decode.beam
         if "steps" not in user_config.train.model_fields_set:
-            budget.check(text, budget.minutes_to_translate(text, size, beam), trainings=1)
+            # A new model is sized for the time that is left, but a cut teacher has its size.
+            epoch = budget.minutes_for_an_epoch(text, size)
+            training = _LEAST_EPOCHS * epoch if _is_cut(metadata, text, user_config) else 0
+            budget.check(text, budget.minutes_to_translate(text, size, beam), training)
         ancestors = published_ancestors(metadata.origin, Run.holding(teacher))
         origin["published"] = sorted({name for _, name in ancestors})
         _write_corpus(folder, translator, text, references, origin)
@@ -214,6 +218,14 @@ def with_noise(pairs: Iterable[Pair]) -> Iterator[Pair]:
             yield source[:place] + typed + source[place + 2 :], target
 
 
+def _is_cut(teacher: ModelMetadata, text: PlainText, config: Config) -> bool:
+    """Whether the student starts as the teacher with fewer layers, and not as a new model."""
+    is_plain = not teacher.plugin_record and not teacher.added_layers
+    is_outgrown = text.count >= _SENTENCES_FOR_A_NEW_MODEL and teacher.model.d_model > _WIDTH
+    is_small = count_parameters(teacher.spec()) <= _LARGEST_TO_CUT
+    return is_plain and is_small and not is_outgrown and not config.model.model_fields_set
+
+
 def _shape(
     teacher: Translator, text: PlainText, config: Config, plugin: PluginLike | None
 ) -> _Settings:
@@ -222,14 +234,11 @@ def _shape(
     Unless the text is enough for a smaller, new model, the student is the teacher with at most
     two decoder layers, as that already knows both languages.
     """
-    metadata: ModelMetadata = teacher.model.metadata
+    metadata = teacher.model.metadata
     model, settings = metadata.model, dict[str, Any]({"decode.beam": 1})
-    can_be_cut = count_parameters(metadata.spec()) <= _LARGEST_TO_CUT
-    can_be_cut &= not metadata.plugin_record and not metadata.added_layers
-    is_ample = text.count >= _SENTENCES_FOR_A_NEW_MODEL
-    if config.model.model_fields_set or not can_be_cut or is_ample and model.d_model > _WIDTH:
+    if not _is_cut(metadata, text, config):
         shape = {"model.decoder_layers": _DECODER_LAYERS}
-        if is_ample:
+        if text.count >= _SENTENCES_FOR_A_NEW_MODEL:
             shape |= {"model.encoder_layers": _ENCODER_LAYERS, "model.d_model": _WIDTH}
         return settings | shape
     start = teacher.name

@@ -91,7 +91,9 @@ def test_argos_refuses_a_model_that_needs_a_prefix(cli, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not find_spec("argostranslate"), reason="needs argostranslate, as .ci/run installs it")
+@pytest.mark.skipif(
+    not find_spec("argostranslate"), reason="needs argostranslate, as .ci/run installs it"
+)
 def test_argos_installs_the_package_and_translates_without_a_network(finished_run, tmp_path):
     toys.unshared("n")
     folder = t2t.export(finished_run, tmp_path / "en-de", format="argos", int8=True)
