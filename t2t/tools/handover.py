@@ -29,7 +29,7 @@ from t2t.runs.model_folder import ModelMetadata
 from t2t.runs.run_folder import Run
 from t2t.runtime.console import muted, notice
 from t2t.runtime.files import write_bytes
-from t2t.tasks.task import Task, TextTask
+from t2t.tasks.task import Task
 from t2t.text import languages
 from t2t.tools.lineage import origin_of, published_ancestors
 
@@ -178,7 +178,7 @@ def _prefix(task: Task, format: str) -> list[str]:
     if format == "transformers" and has_template:  # Its tokenizer adds those tokens itself.
         return []
     with contextlib.suppress(UserError):  # A model may lack languages, and so any prefix.
-        prefix = task.source_prefix if isinstance(task, TextTask) else []
+        prefix = getattr(task, "source_prefix", [])
         return [distinct_pieces(tokenizer.source)[token] for token in prefix]
     return []
 

@@ -14,6 +14,7 @@ import jax
 from jax.experimental import io_callback
 
 import t2t.cli
+from t2t.decoding.engine import Engine
 from t2t.decoding.search import BeamSearch
 from t2t.training.trainer import Trainer
 
@@ -53,4 +54,5 @@ if moment == "start":
 if moment != "search":
     jax.lax.psum = hanging_psum
 Trainer.update, BeamSearch.advance = update_and_hang_later, hanging_advance
+Engine._streams = 1  # The devices then search in step, as accelerators do.
 t2t.cli.main()

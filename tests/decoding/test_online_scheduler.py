@@ -52,7 +52,7 @@ def test_sentences_that_come_and_go_get_a_files_results_and_compile_nothing(devi
                 shapes.add(stream._active.shape)
     assert len(shapes) == 4 and not caplog.records
     for number, expected in enumerate(engine.search(sources, options)):
-        tokens, scores = zip(*found[number], strict=True)
+        tokens, scores, _ = zip(*found[number], strict=True)
         assert list(tokens) == [own.tokens for own in expected[: 1 + number % 2]]
         assert scores[0] == pytest.approx(expected[0].score, abs=1e-5)
 

@@ -52,7 +52,7 @@ class DataFrame(list):
         (DataFrame(["en"]), "not a table"),
         ({"en": ["red dog"]}, "not a dictionary"),
         ({"red dog", "cat"}, "not a set"),
-        (["red dog", float("nan")], "number 2 is nan"),
+        (["red dog", 1.5], "number 2 is 1.5"),
     ],
 )
 def test_what_is_not_a_list_of_sentences_is_refused_with_its_cause(model, lines, cause):
