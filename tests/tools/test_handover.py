@@ -2,7 +2,6 @@ import os
 import re
 import subprocess
 import sys
-from importlib.util import find_spec
 
 import pytest
 
@@ -14,13 +13,15 @@ from tests import toys
 from tests.interop import saved
 
 pytestmark = pytest.mark.checks_exports
+ARGOS = toys.ROOT / ".venv/argos"
+PATHS = {"PYTHONPATH": os.pathsep.join(map(str, [toys.ROOT, ARGOS]))}
 
 
 def run_card(folder, text, *before):
     """Run the card's code as its reader would, with `text` in place of the example's."""
     (code,) = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
     command = [*before, sys.executable, "-c", code.replace("Put your text here.", text)]
-    home = {"HOME": str(folder.parent), "PYTHONPATH": str(toys.ROOT)}
+    home = {"HOME": str(folder.parent)} | PATHS
     done = subprocess.run(
         command, cwd=folder, capture_output=True, text=True, env=os.environ | home
     )
@@ -91,9 +92,7 @@ def test_argos_refuses_a_model_that_needs_a_prefix(cli, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(
-    not find_spec("argostranslate"), reason="needs argostranslate, as .ci/run installs it"
-)
+@pytest.mark.skipif(not ARGOS.is_dir(), reason="needs argostranslate, as .ci/run installs it")
 def test_argos_installs_the_package_and_translates_without_a_network(finished_run, tmp_path):
     toys.unshared("n")
     folder = t2t.export(finished_run, tmp_path / "en-de", format="argos", int8=True)
@@ -108,6 +107,6 @@ def test_argos_installs_the_package_and_translates_without_a_network(finished_ru
         [*offline, sys.executable, "-c", code, splitter, text],
         capture_output=True,
         text=True,
-        cwd=toys.ROOT,
+        env=os.environ | PATHS,
     )
     assert done.stdout.strip() == "Dr. Li came, e.g. Monday.|It rained!|Was it 3.5 mm?|是。|不是。"
