@@ -11,18 +11,9 @@ from t2t.runtime import log
 
 if TYPE_CHECKING:  # `__getattr__` runs each of these imports when its name is first used.
     from t2t import model
-    from t2t.api import (
-        average,
-        batches,
-        distill,
-        evaluate,
-        export,
-        merge,
-        prepare,
-        quantize,
-        report,
-        train,
-    )
+    from t2t.api.convert import average, export, merge, quantize
+    from t2t.api.evaluate import evaluate, report
+    from t2t.api.train import batches, distill, prepare, train
     from t2t.config.loading import load_config
     from t2t.config.plugin import plugin_settings
     from t2t.inference.loading import load

@@ -44,10 +44,11 @@ def import_model(
 
     Example: t2t import google-t5/t5-small --to de --output models/t5-de
     """
-    from t2t import api
+    from t2t.api import convert
 
     _stay_on_the_cpu()
-    print_folder(api.import_model(model, output, source_lang=source_lang, target_lang=target_lang))
+    folder = convert.import_model(model, output, source_lang=source_lang, target_lang=target_lang)
+    print_folder(folder)
 
 
 def merge(model: Model, output: NewFolder, base: Base = None, plugin: Plugin = None) -> None:

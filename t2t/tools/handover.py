@@ -47,7 +47,7 @@ translator = ctranslate2.Translator(".")
 
 def translate(sentences, beam={beam}):
     sources = [{prefix!r} + pieces for pieces in source.encode(sentences, out_type=str)]
-    results = translator.translate_batch(sources, beam_size=beam)
+    results = translator.translate_batch(sources, beam_size=beam, disable_unk=True)
     return [target.decode(result.hypotheses[0]) for result in results]
 """
 _TRANSFORMERS = """\

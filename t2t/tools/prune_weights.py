@@ -27,6 +27,7 @@ from t2t.training.input_pipeline import make_data_loader
 from t2t.training.objectives import paper_objective
 
 _SAMPLE_PAIRS, _BATCH_TOKENS = 1000, 256
+_BATCHES_PER_LAYER = 16  # Whole layers differ so much that a few batches rank them.
 # The name endings of the output matrices of attention and feed-forward sub-layers.
 _LAST_PROJECTIONS = ".output.weight", ".outer.weight"
 Importance = Mapping[str, np.ndarray]
@@ -96,7 +97,8 @@ def _drop_one_layer(
     options = [
         keep_layers(weights, stack, [kept for kept in layers if kept != gone]) for gone in layers
     ]
-    return shallower, min(options, key=lambda candidate: mean_loss(shallower, candidate, batches))
+    few = batches[:_BATCHES_PER_LAYER]
+    return shallower, min(options, key=lambda candidate: mean_loss(shallower, candidate, few))
 
 
 def mean_loss(model_spec: ModelSpec, parameters: Parameters, batches: Sequence[Batch]) -> float:

@@ -8,6 +8,7 @@ import t2t
 from t2t import UserError
 from t2t.sizing.parameters import count_parameters
 from tests.interop import families
+from tests.interop.cards import run_card
 from tests.servers import serving
 
 SOURCES = ["red dog", "two big cat", "cat", "runs runs dog"]
@@ -318,3 +319,6 @@ def test_a_new_language_gets_a_token_like_another_and_its_own_subwords(folder_of
         t2t.batches(config, "adapt.method=lora")
     with pytest.raises(UserError, match="has this run's languages already"):
         t2t.batches(config, "data.target_lang=de")
+    exported = t2t.export(tmp_path / "run", tmp_path / "out", format="transformers")
+    assert run_card(exported, "red dog") == "['ƙwarɗo ɓeɓe']"
+    assert t2t.load(exported).translate(["cat"]) == ["ɗumɓu"]

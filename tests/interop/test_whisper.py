@@ -9,6 +9,7 @@ import pytest
 import t2t
 from t2t.config import MediaConfig
 from t2t.model import Side
+from tests.interop.cards import run_card
 from tests.support.hub_models import downloaded
 
 soundfile = pytest.importorskip("soundfile")
@@ -113,10 +114,11 @@ def test_whisper_tiny_gives_transformers_logits_and_transcripts_also_after_an_ex
     logits = model.module()(Side.of(model.tokenizer.source.encode(paths[:1])), Side.of([ids]))
     theirs = peer(batch["input_features"][:1], labels=torch.tensor([ids])).logits.detach()
     np.testing.assert_allclose(logits, theirs, atol=1e-3)
-    assert (
-        their_transcripts(t2t.export(model, tmp_path / "out", format="transformers"), paths)[0]
-        == expected
-    )
+    exported = t2t.export(model, tmp_path / "out", format="transformers")
+    assert their_transcripts(exported, paths)[0] == expected
+    recording = f"__import__('soundfile').read({paths[0]!r})[0]"
+    heard = run_card(exported, recording, example='numpy.zeros(16_000, "float32")')
+    assert expected[0] in heard
 
 
 @pytest.mark.slow

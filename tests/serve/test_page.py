@@ -264,6 +264,14 @@ def test_a_warning_follows_the_picked_alternative(page, monkeypatch):
     expect(page.locator("#notes li")).to_have_count(0)
 
 
+def test_a_sentence_of_low_confidence_is_marked(page):
+    page.fill("#text", "red dog\nzebra gnu")
+    expect(page.locator("#answer span")).to_have_count(2)
+    expect(page.locator("#answer span").first).not_to_contain_class("warned")
+    expect(page.locator("#answer span").last).to_contain_class("warned")
+    expect(page.locator("#notes li")).to_contain_text(["Sentence 2: The model is unsure"])
+
+
 def test_in_a_long_text_a_sentence_and_its_alternatives_are_on_the_screen_together(page):
     page.fill("#text", "red dog\n" * 60)
     for width, number in (360, 1), (360, 58), (1200, 30):

@@ -1,5 +1,4 @@
 import os
-import re
 import subprocess
 import sys
 
@@ -11,22 +10,10 @@ from t2t.interop import importing, to_ctranslate2
 from t2t.runs.run_folder import Run
 from tests import toys
 from tests.interop import saved
+from tests.interop.cards import ARGOS, PATHS, run_card
+from tests.support.hub_models import downloaded
 
 pytestmark = pytest.mark.checks_exports
-ARGOS = toys.ROOT / ".venv/argos"
-PATHS = {"PYTHONPATH": os.pathsep.join(map(str, [toys.ROOT, ARGOS]))}
-
-
-def run_card(folder, text, *before):
-    """Run the card's code as its reader would, with `text` in place of the example's."""
-    (code,) = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
-    command = [*before, sys.executable, "-c", code.replace("Put your text here.", text)]
-    home = {"HOME": str(folder.parent)} | PATHS
-    done = subprocess.run(
-        command, cwd=folder, capture_output=True, text=True, env=os.environ | home
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
 
 
 @pytest.mark.parametrize(
@@ -41,6 +28,15 @@ def test_a_card_has_the_runs_score_and_code_that_translates(cli, run, tmp_path, 
     assert "# English to German" in card and f"sacreBLEU {bleu:.2f}" in card
     assert "trained from random weights" in card and str(tmp_path) not in card
     assert run_card(tmp_path / "out", "two big cat") == "['zwei groß Katze']"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("format", ["ctranslate2", "transformers"])
+def test_the_card_of_t5_small_adds_the_prefix(tmp_path, format):
+    pytest.importorskip(format)
+    model = downloaded("google-t5/t5-small")
+    folder = t2t.export(model, tmp_path / "out", format=format, target_lang="fr")
+    assert run_card(folder, "The house is wonderful.") == "['La maison est merveilleuse.']"
 
 
 def test_int8_is_smaller_and_translates(finished_run, tmp_path):

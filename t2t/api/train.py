@@ -1,25 +1,18 @@
-"""The public functions that train, evaluate and convert models, and that the commands call.
-
-Each function checks its arguments before it imports JAX, so that a mistake is reported at once.
-`t2t/__init__.py` says where the other public names are.
-"""
+"""The public functions that train a model, or prepare its data."""
 
 from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
-from t2t.config import Files, Precision, validate
 from t2t.config.loading import (
     ConfigLike,
     Override,
     given_settings,
-    in_files,
     load_config,
     parse_overrides,
     run_name,
@@ -28,12 +21,10 @@ from t2t.config.loading import (
 from t2t.config.plugin import PluginLike
 from t2t.errors import UserError
 from t2t.runs.run_folder import RUNS, Run
-from t2t.runtime import outputs
 from t2t.runtime.files import check_writable, is_path, locate
 
 if TYPE_CHECKING:
     from t2t.data.tokenizers.protocol import Tokenizer
-    from t2t.evaluation.evaluating import Lines, Results
     from t2t.inference.predictor import Predictor
     from t2t.training.hooks import Callback
     from t2t.training.training_data import Batches
@@ -299,295 +290,3 @@ def batches(
     from t2t.training.training_data import make_batches
 
     return make_batches(settings, tokenizer, plugin)
-
-
-def evaluate(
-    model: _Path | Predictor,
-    *overrides: Override,
-    split: Literal["valid", "test"] | None = None,
-    test: _Path | Mapping[str, Any] | Iterable[Sequence[str]] | None = None,
-    source: _Path | None = None,
-    reference: _Path | Sequence[_Path] | None = None,
-    encoding: str | None = None,
-    check_languages: bool = True,
-    metrics: Sequence[str] = (),
-    output: _Path | None = None,
-    checkpoint: int | None = None,
-    source_lang: str | None = None,
-    target_lang: str | None = None,
-    base: _Path | None = None,
-    precision: Precision = "auto",
-    prompt: str | None = None,
-    plugin: PluginLike | None = None,
-) -> Results:
-    """Run a model on a test set, and score it. The last seven arguments are those of `load`.
-
-    Args:
-        model: A loaded model, or anything that `load` takes.
-        *overrides: Settings of the search, such as "decode.beam=8".
-        split: Which of a run's own corpora to score, by default "test".
-        test: Another corpus: a list of (source, reference) pairs, or a name as in `data.test`.
-        source: A file of source sentences, which goes with `reference`.
-        reference: A file with the reference translations of `source`, or a list of such files.
-        encoding: The encoding of the files, if it is not UTF-8.
-        check_languages: Whether to refuse text that looks like other languages than the model's.
-        metrics: Further metrics to compute: "chrf++", "ter" or both.
-        output: A folder for the translations. A run's default is in its `eval/`.
-
-    Returns:
-        The scores and the outputs. A run is scored on each of its named sets and directions.
-
-    Example:
-        >>> t2t.evaluate("runs/demo", "decode.beam=1", split="valid").bleu
-    """
-    if (source is None) != (not reference):
-        raise UserError("--source and --reference go together. Give both.")
-    if source and test is not None:
-        raise UserError("Give either --test, or --source and --reference.")
-    if split and (source or test is not None):
-        raise UserError(
-            "--split picks one of the run's own corpora. Leave it out to score --test or --source."
-        )
-    if split not in (None, "valid", "test"):
-        raise UserError(f"split is {split!r}. Give valid or test.")
-
-    from t2t.evaluation import evaluating
-    from t2t.evaluation.evaluating import Lines
-    from t2t.inference.loading import check_precision
-    from t2t.inference.predictor import Predictor
-
-    check_precision(precision)
-    corpus: str | Lines | Files = split or "test"
-    if source and reference:
-        is_one_file = isinstance(reference, str) or not isinstance(reference, Sequence)
-        references: Any = [reference] if is_one_file else reference
-        corpus = Lines(locate(source), list(map(locate, references)), encoding)
-    elif test is not None:
-        corpus = _test_corpus(test, encoding)
-    options = evaluating.Options(
-        overrides=overrides,
-        checkpoint=checkpoint,
-        source_lang=source_lang,
-        target_lang=target_lang,
-        base=None if base is None else str(base),
-        prompt=prompt,
-        precision=precision,
-        check_languages=check_languages,
-        plugin=plugin,
-        metrics=metrics,
-        output=locate(output) if output else None,
-    )
-    return evaluating.evaluate(
-        model if isinstance(model, Predictor) else locate(model), corpus, options
-    )
-
-
-def _test_corpus(test: Any, encoding: str | None) -> Lines | Files:
-    """Convert `evaluate`'s `test` argument (a path, a dictionary or text pairs) to a corpus."""
-    from t2t.evaluation.evaluating import Lines
-
-    if is_path(test):
-        return validate(Files, {"path": str(test), "encoding": encoding}, "test=")
-    files = test if isinstance(test, Mapping) else in_files(list(test), "test=")
-    if "path" in files:
-        return validate(Files, files, "test=")
-    if not {"source", "target"} <= files.keys():
-        raise UserError("As a dictionary, test= has the key path, or source and target.")
-    return Lines(locate(files["source"]), [locate(files["target"])], files.get("encoding"))
-
-
-def report(
-    *runs: _Path,
-    output: _Path | None = None,
-    split: Literal["valid", "test"] | None = None,
-    plugin: PluginLike | Sequence[PluginLike] | None = None,
-) -> Path:
-    """Write one HTML file that compares runs: scores, settings, curves, translations, attention.
-
-    Args:
-        *runs: The run folders.
-        output: The file to write, by default `report.html`.
-        split: Which of the runs' corpora to score, by default "test" if all have one.
-        plugin: The plug-in that some of the runs were trained with, or a list of them.
-
-    Returns:
-        The file's path.
-
-    Example:
-        >>> t2t.report("runs/demo", "runs/short", output="report.html")
-    """
-    if not runs:
-        raise UserError("Name at least one run to report on.")
-    folders = list(map(locate, runs))
-    for folder in folders:
-        if not Run(folder).exists:
-            problem = "is not a run folder" if folder.exists() else "does not exist"
-            raise UserError(f"{folder} {problem}. Only a run has curves to report.")
-    file = Path("report.html") if output is None else locate(output)
-    if output is None and file.is_file() and b"<title>t2t report" not in file.read_bytes():
-        raise UserError(f"{file} exists, and is not a report of t2t. Give --output a file.")
-    if file.suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"The report is HTML, so {file} should end in .html.")
-    outputs.check_file(file)
-    split = split or ("test" if all(Run(each).config().data.test for each in folders) else "valid")
-
-    from t2t.tools.report import render_report
-
-    page = render_report(folders, split, plugin)
-    with outputs.open_file(file) as writer:
-        writer.write(page.encode(errors="replace"))
-    return file
-
-
-def average(
-    run: _Path,
-    output: _Path,
-    *,
-    last: int | None = None,
-    checkpoints: Iterable[int] = (),
-    plugin: PluginLike | None = None,
-) -> Path:
-    """Average a run's checkpoints into a model folder (section 6.1).
-
-    Args:
-        run: The run folder.
-        output: The model folder to make.
-        last: How many of the last checkpoints to average, by default `train.average_last`.
-        checkpoints: The steps to average, in place of `last`.
-        plugin: The plug-in that the run was trained with.
-
-    Returns:
-        The new folder's path.
-
-    Example:
-        >>> t2t.average("runs/base", "models/base", last=3)
-    """
-    from t2t.inference import trained_model
-
-    trained_model.average(locate(run), locate(output), last, list(checkpoints), plugin)
-    return locate(output)
-
-
-def import_model(
-    model: _Path, output: _Path, *, source_lang: str | None = None, target_lang: str | None = None
-) -> Path:
-    """Save `model` as the t2t model folder `output`, without loading it onto a device."""
-    with outputs.new_folder(locate(output)) as folder:
-        from t2t.inference.loading import read
-
-        read(model, None, source_lang, target_lang).write(folder)
-    return locate(output)
-
-
-def quantize(
-    model: _Path | Predictor,
-    output: _Path,
-    *,
-    source_lang: str | None = None,
-    target_lang: str | None = None,
-    plugin: PluginLike | None = None,
-) -> Path:
-    """Save a model in int8: a quarter of the size, with integer matrix products.
-
-    Args:
-        model: A loaded model, or anything that `load` takes.
-        output: The model folder to make.
-        source_lang: The new model's default source language, if the model has several.
-        target_lang: The new model's default target language, if the model has several.
-        plugin: The plug-in that the model was trained with.
-
-    Returns:
-        The new folder's path.
-
-    Example:
-        >>> small = t2t.load(t2t.quantize("runs/demo", "models/demo-int8"))
-    """
-    with outputs.new_folder(locate(output)) as folder:
-        from t2t.inference.loading import read
-
-        read(model, None, source_lang, target_lang, plugin=plugin).quantized(model).write(folder)
-    return locate(output)
-
-
-def merge(
-    model: _Path | Predictor,
-    output: _Path,
-    *,
-    base: _Path | None = None,
-    plugin: PluginLike | None = None,
-) -> Path:
-    """Save an adapter and its base model as one model. LoRA is folded into the weights.
-
-    Args:
-        model: A loaded model, or anything that `load` takes.
-        output: The model folder to make.
-        base: The adapter's base model, if it has moved since the adapter was trained.
-        plugin: The plug-in that the model was trained with.
-
-    Returns:
-        The new folder's path.
-
-    Example:
-        >>> t2t.merge("runs/sst2-lora", "models/sst2")
-    """
-    with outputs.new_folder(locate(output)) as folder:
-        from t2t.inference.loading import read
-        from t2t.model.weights import merge_weights
-        from t2t.runs.model_folder import INT8
-
-        metadata, weights, steps = read(model, base=base, plugin=plugin)
-        if INT8 in metadata.transforms:
-            raise UserError(f"{model} is in int8. Merge first, and then quantize.")
-        metadata, weights = merge_weights(metadata, weights)
-        metadata.write(folder, weights, steps)
-    return locate(output)
-
-
-def export(
-    model: _Path | Predictor,
-    output: _Path,
-    *,
-    format: Literal["transformers", "ctranslate2", "argos"],
-    int8: bool = False,
-    source_lang: str | None = None,
-    target_lang: str | None = None,
-) -> Path:
-    """Save a model in the format of another tool, with a model card that shows how to run it.
-
-    If that tool is installed, its translations of a few lines are checked against t2t's.
-
-    Args:
-        model: A loaded model, or anything that `load` takes. A run's card says most.
-        output: The folder to make.
-        format: The tool that will run the model: "transformers", "ctranslate2", or "argos" for
-            Argos Translate and LibreTranslate.
-        int8: Whether to store the weights in 8 bits, which transformers cannot.
-        source_lang: The source language, for a model that has several or records none.
-        target_lang: The target language, for a model that has several or records none.
-
-    Returns:
-        The new folder's path.
-
-    Example:
-        >>> t2t.export("runs/base", "models/base-ct2", format="ctranslate2", int8=True)
-    """
-    outputs.check_new_folder(locate(output))
-    if int8 and format == "transformers":
-        raise UserError(
-            "transformers has no format for int8. Leave --int8 out, or use ctranslate2."
-        )
-
-    from t2t.inference.loading import describe, read
-    from t2t.inference.predictor import Predictor
-    from t2t.interop import exporting
-    from t2t.tools import handover
-
-    if format not in exporting.FORMATS:
-        raise UserError(f"format is {format!r}. Give {' or '.join(exporting.FORMATS)}.")
-    with outputs.new_folder(locate(output)) as folder:
-        metadata = model.metadata if isinstance(model, Predictor) else describe(model)
-        task = metadata.task.with_languages(source_lang, target_lang, model)
-        exporting.check_exportable(replace(metadata, task=task), format, model)
-        name = None if isinstance(model, Predictor) else str(model)
-        handover.export(read(model, None, source_lang, target_lang), name, format, int8, folder)
-    return locate(output)
