@@ -9,6 +9,7 @@ from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
+from t2t.config import TrainConfig, validate
 from t2t.config.loading import (
     ConfigLike,
     Override,
@@ -182,7 +183,8 @@ def distill(
         folder = Run(locate(run or RUNS / run_name(files[0])))
         with multihost.initialize():
             count = parse_overrides(overrides).get("train", {}).get("devices")
-            budget = Budget.start(minutes, count and int(count))
+            count = validate(TrainConfig, {"devices": count}, "train").devices
+            budget = Budget.start(minutes, count)
             settings = student_settings(
                 str(teacher),
                 files,

@@ -190,6 +190,11 @@ class Config(BaseConfig):
             raise ValueError("data.directions needs task=translation")
         if self.task != "translation" and data.back_translate:
             raise ValueError("data.back_translate needs task=translation")
+        if data.back_translate and self.distill.teacher and self.distill.translations:
+            raise ValueError(
+                "A teacher's translations would replace the text of data.back_translate. Leave "
+                "that out, or set distill.method=distributions"
+            )
         if not data.is_parallel and any(unfit.values()):
             names = ", ".join(name for name, is_set in unfit.items() if is_set)
             raise ValueError(f"With task={self.task} of {data.holds}, there can be no {names}")

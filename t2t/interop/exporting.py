@@ -31,9 +31,8 @@ def check_exportable(metadata: ModelMetadata, format: str, name: object) -> None
     reasons = FORMATS[format].unsupported_settings(metadata) + _shared_weights(metadata.model)
     if (kind := metadata.task.tokenizer.kind) != "subwords":
         reasons.append(f"it writes {kind}, and must write subwords")
-    for transform in metadata.added_layers:
-        remedy = ": `t2t merge` folds it in" if transform.kind == "lora" else ""
-        reasons.append(f"transforms holds {transform.kind}{remedy}")
+    if any(transform.kind == "adapters" for transform in metadata.added_layers):
+        reasons.append("transforms holds adapters, which unlike LoRA cannot be folded into weights")
     if INT8 in metadata.transforms:
         reasons.append("transforms holds int8: export the model that was quantized, with --int8")
     if record := metadata.plugin_record:

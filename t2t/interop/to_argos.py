@@ -39,13 +39,13 @@ def unsupported_settings(metadata: ModelMetadata) -> list[str]:
     task, reasons = metadata.task, to_ctranslate2.unsupported_settings(metadata)
     if not task.translates:
         return [*reasons, f"it is for {task.name}, and must translate"]
-    distill = "`t2t distill` with train.new_vocabulary=true makes one that"
+    distill = "Export a student instead, from `t2t distill` with train.new_vocabulary=true"
     if any(task.source_prefixes().values()) or not task.target_lang:
-        reasons.append(f"its sources need a prefix, which Argos cannot add. {distill} needs none")
+        reasons.append(f"its sources need a prefix, which Argos cannot add. {distill}")
     elif not languages.parse(task.source_lang) or not languages.parse(task.target_lang):
         reasons.append("it does not record its two languages. Give --from and --to")
     if task.tokenizer.source is not task.tokenizer:
-        reasons.append(f"it has subwords for each side, and Argos has one set. {distill} has one")
+        reasons.append(f"it has subwords for each side, and Argos has one set. {distill}")
     return reasons
 
 

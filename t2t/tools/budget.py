@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Self
@@ -62,7 +63,7 @@ class Budget:
         tokens = fmean(map(weighted_length, text.sample(1000))) / _CHARACTERS_PER_TOKEN
         return text.count * tokens * flops_per_token / peak / 60
 
-    def check(self, text: PlainText, translating: float, *trainings: float) -> None:
+    def check(self, text: PlainText, translating: float, trainings: Sequence[float]) -> None:
         """Refuse a budget that cannot hold the minutes of `translating` and of the `trainings`."""
         training = sum(max(each, _SHORTEST_TRAINING / 60) for each in trainings)
         needed = max(translating / _MOST_TRANSLATING, translating + training)

@@ -24,6 +24,7 @@ from t2t.inference.predictor import Predictor
 from t2t.inference.trained_model import TrainedModel
 from t2t.interop import exporting, importing, to_argos
 from t2t.interop.tokenizer_files import distinct_pieces
+from t2t.model.weights import merge_weights
 from t2t.runs import run_corpora
 from t2t.runs.model_folder import ModelMetadata
 from t2t.runs.run_folder import Run
@@ -96,7 +97,7 @@ def export(model: TrainedModel, name: str | None, format: str, int8: bool, folde
     run = Run.holding(name) if name else None
     predictor = Predictor(*model, devices.local_mesh(), "fp32")
     write_bytes(folder / "README.md", _card(predictor, run, format, int8).encode())
-    exporting.write_export(model.metadata, model.parameters, format, folder, int8)
+    exporting.write_export(*merge_weights(model.metadata, model.parameters), format, folder, int8)
     task = _in_first_direction(model.metadata.task)
     if not task.media and all(map(find_spec, _RUNTIMES.get(format, ["ctranslate2"]))):
         if task is not model.metadata.task:
@@ -247,6 +248,9 @@ def _scored_sets(run: Run) -> list[ScoredSet]:
 def _origins(metadata: ModelMetadata, run: Run | None) -> str:
     lines = []
     for role, origin in dict.fromkeys(published_ancestors(metadata.origin, run)):
+        if not origin:
+            lines.append(f"- It {role} a model that could not be read, so its licence is unknown.")
+            continue
         repository = origin.partition("@")[0]
         licence = importing.licence_of(origin)
         terms = (

@@ -36,7 +36,8 @@ def published_ancestors(
 ) -> Iterator[tuple[str, str]]:
     """Yield (relation, owner/name@commit) for each Hub model that a model is or comes from.
 
-    `origin` is the model's own, if it was imported, and `run` is the run that trained it.
+    `origin` is the model's own, if it was imported, and `run` is the run that trained it. The name
+    is empty for an ancestor that can no longer be read, and so may have been published.
     """
     if origin:
         yield relation, origin
@@ -46,13 +47,17 @@ def published_ancestors(
     recorded = [(started, start.init) for start in run.record().starts if start.init]
     yield from recorded
     yield from ((TAUGHT, name) for name in origin_of(run).get("published", ()))
-    others = [(TAUGHT, config.distill.teacher), (TAUGHT, config.data.back_translator)]
-    is_known = recorded or origin_of(run)
-    for role, name in [*others, (started, None if is_known else config.train.init)]:
+    translator = config.data.back_translator
+    if translator and locate(translator).name == run.baseline.folder.name:
+        translator = None  # The baseline started from the same model as the run.
+    is_start_recorded = bool(recorded or origin_of(run))
+    init = None if is_start_recorded else config.train.init
+    for role, name in (TAUGHT, config.distill.teacher), (TAUGHT, translator), (started, init):
         if name:
             try:
                 own = describe(name).origin
             except UserError:
                 warn(f"{run.folder} comes from {name}, which is gone. Check its licence yourself.")
-                continue
-            yield from published_ancestors(own, Run.holding(name), role, generation + 1)
+                yield role, ""
+            else:
+                yield from published_ancestors(own, Run.holding(name), role, generation + 1)

@@ -6,10 +6,11 @@ then chooses its settings as for any corpus, within the shape that `_shape` fixe
 
 import os
 import random
+import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from itertools import chain
+from contextlib import ExitStack, suppress
+from itertools import chain, filterfalse, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,7 +32,7 @@ from t2t.runs.model_folder import ModelMetadata
 from t2t.runs.run_folder import Run
 from t2t.runtime import outputs
 from t2t.runtime.console import muted, notice
-from t2t.runtime.files import fingerprint, locate, read_json, write_json
+from t2t.runtime.files import fingerprint, is_cloud, locate, read_json, write_json
 from t2t.sizing.parameters import count_parameters
 from t2t.tools import autoconfig_rules as rules
 from t2t.tools.budget import Budget
@@ -50,6 +51,7 @@ _SENTENCES_FOR_A_NEW_MODEL = 150_000
 _LARGEST_TO_CUT = 100_000_000  # In parameters. No cut of a larger teacher would be fast.
 _LEAST_EPOCHS = 3  # Of the text, for choosing the layers to cut and for recovering from that.
 _TIMED_SECONDS, _MOST_TIMED_LINES = 2, 1000
+_CORPUS_KEYS = {*SPLITS, "source_lang", "target_lang", "directions", "back_translate"}
 _ELSEWHERE = "To start another student, give it a folder of its own: --run DIR."
 _Settings = dict[str, Any]
 
@@ -71,13 +73,19 @@ def student_settings(
 
     The arguments are those of `t2t.distill`.
     """
+    if taken := _CORPUS_KEYS & parse_overrides(overrides).get("data", {}).keys():
+        raise UserError(
+            f"A student of plain text gets its corpus from its teacher, so leave out "
+            f"data.{min(taken)}.\nName a test set with --test, and languages with --from and --to."
+        )
     teacher = str(absolute_path(teacher))
     task = describe(teacher).task.as_translation().with_languages(*languages, teacher)
     task.check_direction()
     if not task.source_lang or not task.target_lang:
         raise UserError(f"{teacher} does not record its languages. Give --from and --to.")
     direction = task.source_lang, task.target_lang
-    references, scored, not_real = _references(teacher, direction, test, check_languages)
+    test = {"path": test, "encoding": encoding} if isinstance(test, str) else test
+    references, scored, not_real, read_from = _references(teacher, direction, test, check_languages)
     held = [split for split in ("valid", "test") if split not in references]
     reading: _Settings = {"encoding": encoding, "check_language": check_languages}
     text = read_plain_text(files, direction[0], scored, **reading)
@@ -104,17 +112,20 @@ def student_settings(
         if run.has_begun:
             raise UserError(f"{run.folder} holds another run, or {folder} is gone.\n{_ELSEWHERE}")
         run.check_settings(user_config)
-        outputs.check_new_folder(folder)
+        for unfinished in folder.glob(".t2t-*"):  # An earlier start was killed while it wrote.
+            shutil.rmtree(unfinished)
+        if any(folder.glob("*")):
+            raise UserError(f"{folder} holds files that t2t did not write.\n{_ELSEWHERE}")
         metadata = translator.model.metadata
         size, beam = count_parameters(metadata.spec()), metadata.decode.beam
         if "steps" not in user_config.train.model_fields_set:
             # A new model is sized for the time that is left, but a cut teacher has its size.
             epoch = budget.minutes_for_an_epoch(text, size)
             training = _LEAST_EPOCHS * epoch if _is_cut(metadata, text, user_config) else 0
-            budget.check(text, budget.minutes_to_translate(text, size, beam), training)
+            budget.check(text, budget.minutes_to_translate(text, size, beam), [training])
         ancestors = published_ancestors(metadata.origin, Run.holding(teacher))
         origin["published"] = sorted({name for _, name in ancestors})
-        _write_corpus(folder, translator, text, references, origin)
+        _write_corpus(folder, translator, text, references, origin, [*text.files, *read_from])
     elif read_json(folder / ORIGIN_FILE).get("sha256") != origin["sha256"]:
         raise UserError(f"{folder} was made with another teacher, text or test.\n{_ELSEWHERE}")
     if not run.has_begun:
@@ -136,28 +147,31 @@ class _References(NamedTuple):
     """Those and the pairs of the teacher's other sets, none of which the student may learn."""
     not_real: set[str]
     """The splits whose references no person wrote."""
+    read_from: list[Path]
+    """The files and the run folder that the pairs were read from."""
 
 
 def _references(
-    teacher: str, direction: Pair, test: str | Mapping[str, Any] | None, check_languages: bool
+    teacher: str, direction: Pair, test: Mapping[str, Any] | None, check_languages: bool
 ) -> _References:
-    found = _References({}, [], set())
+    found = _References({}, [], set(), [])
     if test:
-        files = validate(Files, {"path": test} if isinstance(test, str) else test, "test=")
         options = ReadOptions(direction, split="test", check_languages=check_languages)
-        found.by_split["test"] = corpora.read(corpora.locate(files, options))
+        parts = corpora.locate(validate(Files, test, "test="), options)
+        found.by_split["test"] = corpora.read(parts)
         found.all_pairs.extend(found.by_split["test"])
-    if run := Run.holding(teacher):
-        for scored in (
-            each for split in SPLITS[1:] for each in run_corpora.scored_sets(run, split)
-        ):
+        found.read_from.extend(file for part in parts for file in part.files)
+    if not (run := Run.holding(teacher)):
+        return found
+    found.read_from.append(run.folder)
+    not_real = origin_of(run).get("not_real", ())
+    for scored in (each for split in SPLITS[1:] for each in run_corpora.scored_sets(run, split)):
+        with suppress(UserError):  # The pairs may be lost, and then nothing is scored on them.
             pairs, split = run_corpora.scored_pairs(run, scored)[0], scored.split
             found.all_pairs.extend(pairs)
             if scored.languages == direction and split not in found.by_split:
                 found.by_split[split] = pairs
-                if corpora.is_synthetic(scored.corpus) or split in origin_of(run).get(
-                    "not_real", ()
-                ):
+                if corpora.is_synthetic(scored.corpus) or split in not_real:
                     found.not_real.add(split)
     return found
 
@@ -168,8 +182,12 @@ def _write_corpus(
     text: PlainText,
     references: dict[str, list[Pair]],
     origin: _Settings,
+    read_from: Sequence[Path],
 ) -> None:
-    """Write the teacher's translations of `text` and the `references` as a corpus in `folder`."""
+    """Write the teacher's translations of `text` and the `references` as a corpus in `folder`.
+
+    Whoever may not read one of the paths in `read_from` may not read the corpus either.
+    """
     blocks = translator.translate(text, text.count)
     pairs = chain.from_iterable(
         zip(read_lines(block / "original"), read_lines(block / "translation"), strict=True)
@@ -190,9 +208,8 @@ def _write_corpus(
                 for pair in of_split:
                     for file, side in zip(files, pair, strict=True):
                         file.write(f"{side}\n".encode())
-            for path in paths:  # Whoever may not read the text may not read this copy.
-                for original in text.files:
-                    path.chmod(path.stat().st_mode & (original.stat().st_mode | 0o600))
+            for path, source in product(paths, filterfalse(is_cloud, read_from)):
+                path.chmod(path.stat().st_mode & (source.stat().st_mode | 0o600))
         write_json(local / ORIGIN_FILE, origin)
     notice(f"The student's corpus is in {folder}.")
 
@@ -221,9 +238,13 @@ def with_noise(pairs: Iterable[Pair]) -> Iterator[Pair]:
 def _is_cut(teacher: ModelMetadata, text: PlainText, config: Config) -> bool:
     """Whether the student starts as the teacher with fewer layers, and not as a new model."""
     is_plain = not teacher.plugin_record and not teacher.added_layers
-    is_outgrown = text.count >= _SENTENCES_FOR_A_NEW_MODEL and teacher.model.d_model > _WIDTH
     is_small = count_parameters(teacher.spec()) <= _LARGEST_TO_CUT
-    return is_plain and is_small and not is_outgrown and not config.model.model_fields_set
+    can_be_cut = is_plain and is_small and not config.model.model_fields_set
+    return can_be_cut and not _suits_a_narrower_model(teacher, text)
+
+
+def _suits_a_narrower_model(teacher: ModelMetadata, text: PlainText) -> bool:
+    return text.count >= _SENTENCES_FOR_A_NEW_MODEL and teacher.model.d_model > _WIDTH
 
 
 def _shape(
@@ -238,7 +259,7 @@ def _shape(
     model, settings = metadata.model, dict[str, Any]({"decode.beam": 1})
     if not _is_cut(metadata, text, config):
         shape = {"model.decoder_layers": _DECODER_LAYERS}
-        if text.count >= _SENTENCES_FOR_A_NEW_MODEL:
+        if _suits_a_narrower_model(metadata, text):
             shape |= {"model.encoder_layers": _ENCODER_LAYERS, "model.d_model": _WIDTH}
         return settings | shape
     start = teacher.name

@@ -110,9 +110,7 @@ def _check_corpus_is_unchanged(run_plan: RunPlan, text: Splits, digests: dict[st
     if run_plan.kind == "resumed":
         run_plan.earlier.refuse_corpora(changed)
     elif differing := sorted({"train", "back_translate", "back_translator"} & set(changed)):
-        raise UserError(
-            f"A fork keeps its parent's data, but data.{differing[0]} holds other text."
-        )
+        raise UserError(f"A fork keeps its parent's data, but data.{differing[0]} has changed.")
 
 
 def _choose_tokenizer(run_plan: RunPlan, text: Splits, teacher: Teacher | None) -> Tokenizer:

@@ -80,6 +80,14 @@ def test_a_card_names_the_starting_model_and_its_licence(run, tmp_path, monkeypa
     )
 
 
+def test_a_card_says_that_a_lost_teachers_licence_is_unknown(run, tmp_path):
+    pytest.importorskip("ctranslate2")
+    config = Run(run).config({"distill.teacher": str(tmp_path / "gone")})
+    Run(run).config_file.write_text(config.model_dump_json())
+    card = (t2t.export(run, tmp_path / "out", format="ctranslate2") / "README.md").read_text()
+    assert "its licence is unknown" in card and str(tmp_path) not in card
+
+
 def test_argos_refuses_a_model_that_needs_a_prefix(cli, tmp_path):
     result = cli(
         "export", saved.t5(tmp_path / "t5"), "--to", "de", "--format", "argos", "--output", "out"

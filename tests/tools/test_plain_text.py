@@ -1,5 +1,6 @@
 import gzip
 import json
+import shutil
 from itertools import product
 
 import numpy as np
@@ -16,6 +17,7 @@ from t2t.runs.run_folder import Run
 from t2t.tools.student import with_noise
 from t2t.training.variants import synthetic
 from tests import toys
+from tests.interop import saved
 
 GERMAN = [f"Der Hund läuft heute zum {n}. Mal über die große Wiese." for n in range(30)]
 NO_CHECK = "--no-language-check"
@@ -133,6 +135,47 @@ def test_a_student_without_references_is_scored_against_its_teacher(cli, finishe
     assert "has made all its 60 steps" in cli(*command).err
     toy_text(tmp_path / "news.en", "en", (2, 3, 4))
     assert "was made with another teacher, text or test" in cli(*command).err
+
+
+def test_a_student_takes_no_test_set_that_its_text_was_not_cleaned_of(cli, finished_run, tmp_path):
+    toy_text(tmp_path / "news.en", "en")
+    result = cli("distill", finished_run, "news.en", NO_CHECK, "data.test=mine.tsv")
+    assert result.status == 2 and "--test" in result.err
+
+
+def test_a_students_corpus_is_as_private_as_its_test_set_and_outlives_a_kill(
+    cli, finished_run, tmp_path
+):
+    toy_text(tmp_path / "news.en", "en")
+    (tmp_path / "secret.tsv").write_text("big cat\tgroß Katze\n" * 3, "latin-1")
+    (tmp_path / "secret.tsv").chmod(0o600)
+    (tmp_path / "runs/news-pairs/.t2t-unfinished").mkdir(parents=True)
+    options = "--test", "secret.tsv", "--encoding", "latin-1", "train.steps=2", "train.devices=2"
+    result = cli("distill", finished_run, "news.en", NO_CHECK, *options)
+    assert result.status == 0, result.err
+    copy = tmp_path / "runs/news-pairs/test.de"
+    assert "groß Katze" in copy.read_text("utf-8") and not copy.stat().st_mode & 0o077
+
+
+def test_a_users_run_is_not_taken_for_the_baseline(cli, config_file, finished_run, tmp_path):
+    toy_text(tmp_path / "more.de", "de")
+    shutil.copytree(finished_run, tmp_path / "run-baseline")
+    result = cli("train", config_file, "--back-translate", "more.de", NO_CHECK, "--run", "run")
+    assert result.status == 2 and "run-baseline, which is in use" in result.err
+
+
+def test_a_one_way_starting_model_needs_a_back_translator(cli, config_file, tmp_path):
+    toy_text(tmp_path / "more.de", "de")
+    corpus = config_file.parent / "train", "--from", "en", "--to", "de", NO_CHECK
+    init = saved.marian(tmp_path / "marian")
+    result = cli("train", *corpus, "--back-translate", "more.de", "--init", init)
+    assert result.status == 2 and "data.back_translator=MODEL" in result.err
+
+
+def test_a_teacher_may_not_replace_back_translated_text():
+    settings = "data.back_translate=more.de", "distill.teacher=big", "distill.method=both"
+    with pytest.raises(UserError, match=r"would replace the text of data\.back_translate"):
+        t2t.load_config("demo", *settings)
 
 
 def test_python_takes_a_list_of_sentences(finished_run, tmp_path):

@@ -125,7 +125,7 @@ def _with_subwords(tokenizer: _Subwords, words: Counter[str], known: Iterable[st
     letters = {letter for word in words for letter in word if _LETTER.match(letter)}
     known_words = sorted(known)
     # Our vocabularies spell a missing letter in bytes, which cannot be merged.
-    tokenizer = tokenizer.with_subwords(sorted(letters.difference(pieces, *known_words)))
+    tokenizer = tokenizer.with_subwords(sorted(letters - pieces - set("".join(known_words))))
     untouchable = {"".join(pair) for pair in _neighbors(tokenizer, dict.fromkeys(known_words, 1))}
     for _ in range(_MOST_ROUNDS):
         merges, lefts, rights = list[str](), set[str](), set[str]()

@@ -37,7 +37,7 @@ from t2t.runtime.files import fingerprint
 MARK = "\u2042"
 """The sign before each back-translated source, from which a model can tell that it is synthetic
 (Caswell et al. 2019). It is text, so it suits any vocabulary."""
-_CACHE_VERSION = 1  # Part of the cache's keys. Raise it when the rules for dropping change.
+_CACHE_VERSION = 2  # Part of the cache's keys. Raise it when the rules for dropping change.
 _BLOCK_SENTENCES = 4096
 _FAULT_NAMES = "looping", "far too short or long", "untranslated"
 _MOST_FAULTY = 0.5
@@ -109,7 +109,7 @@ class Translator:
         counts, kept = Counter({"kept": 0}), []
         for sentence, text, source_ids, ids in zip(block, texts, *tokens, strict=True):
             found = Faults.of(sentence, text, source_ids, ids, task.as_translation().may_copy)
-            faults = zip(_FAULT_NAMES, found, strict=True)
+            faults = zip(_FAULT_NAMES, found if text else found._replace(length=1), strict=True)
             verdict = next((name for name, certainty in faults if certainty == 1), "kept")
             counts[verdict] += 1
             kept += [(sentence, text)] if verdict == "kept" else []

@@ -62,8 +62,12 @@ def test_a_merged_model_equals_the_unmerged_and_needs_no_base(cli, adapted, fini
     assert (
         load_file("whole/model.safetensors").keys() == toys.weights(finished_run).keys()
     ) == is_lora
-    exported = cli("export", "whole", "--format", "transformers", "--output", "theirs")
-    assert ("holds adapters" in exported.err) != is_lora
+    for model, output in ("whole", "merged"), (adapted, "direct"):
+        exported = cli("export", model, "--format", "transformers", "--output", output)
+        assert ("holds adapters" in exported.err) != is_lora
+    if is_lora:
+        merged, direct = (tmp_path / name / "model.safetensors" for name in ("merged", "direct"))
+        assert direct.read_bytes() == merged.read_bytes()
 
 
 def test_an_adapted_model_composes_with_int8(cli, adapted):
