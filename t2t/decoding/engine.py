@@ -95,9 +95,14 @@ class Engine:
 
         `show_share` gets the fraction of the sources that an unconstrained search has finished.
         """
-        response = None
+        response, furthest = None, 0.0
+
+        def show(share: float) -> None:  # A later search of a few sources must not set it back.
+            nonlocal furthest
+            show_share(furthest := max(furthest, share))
+
         while not isinstance(request := advance(steps, response), Finished):
-            response = self._respond(request, options, show_share)
+            response = self._respond(request, options, show)
         return request.result
 
     def _respond(
