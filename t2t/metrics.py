@@ -42,6 +42,7 @@ _OFFLINE_TOKENIZERS = get_args(BleuTokenizer)
 _LENGTH_TOLERANCE = 0.15
 # The most lines for which the bootstrap runs: sacreBLEU holds 1,000 resamples in memory at once.
 MOST_LINES = 10_000
+FEWEST_LINES = 20  # With fewer, the bootstrap often finds a difference where there is none.
 _ROUGE_KINDS = "rouge1", "rouge2", "rougeL"
 _ROUGE_WORD = regex.compile(
     rf"[{UNSPACED_RANGES}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED_RANGES}]]+", regex.V1
@@ -154,7 +155,7 @@ def compare(
     """Test whether two systems differ, by paired bootstrap (Koehn 2004), as `t2t score` does.
 
     Args:
-        first: One system's translations, one for each sentence, of at most 10,000.
+        first: One system's translations, one for each of 20 to 10,000 sentences.
         second: The other system's translations.
         references: The references, as for `score`.
         language: The translations' language, as for `score`.
@@ -168,8 +169,10 @@ def compare(
     """
     systems = [validate_sentences(each, "translations") for each in (first, second)]
     streams = _reference_lists(references)
-    if len(systems[0]) > MOST_LINES:
-        raise UserError(f"The paired test takes at most {MOST_LINES:,} lines. Give it a sample.")
+    if not FEWEST_LINES <= (count := len(systems[0])) <= MOST_LINES:
+        raise UserError(
+            f"The paired test takes {FEWEST_LINES} to {MOST_LINES:,} lines, and not {count:,}."
+        )
     how = {"language": language, "tokenize": tokenize}
     one, other = (score(each, streams, language=language, tokenize=tokenize) for each in systems)
     tests = paired_bootstrap(systems, streams, ("bleu", "chrf"), **how)[1]
@@ -340,6 +343,8 @@ def _bootstrap(
         named, {"": metric}, list(map(prepare, references)), test_type="bs"
     )()[1]
     _, (first, *others) = columns.values()
+    if len(systems[0]) < FEWEST_LINES:
+        return [BootstrapResult(float(result.ci)) for result in (first, *others)]
     return [
         BootstrapResult(float(first.ci)),
         # Equal scores get p = 1. sacreBLEU would call them significantly different, because no

@@ -444,6 +444,12 @@ def _print_scores(folder: str | Path, model: "Predictor", pruned_from: str | Non
         print("Next, real text in 20 minutes on two cores: make train CONFIG=multi30k")
 
 
+_NOT_A_CONTROL = (
+    "The baseline has had less training in this direction, so the gap is more than the gain.\n"
+    "To measure the gain, train once more without --back-translate, in another --run."
+)
+
+
 def _compare_with_origins(
     run: "Run", report: "Report", plugin: "PluginLike | None", pruned_from: str | None
 ) -> list[str]:
@@ -472,7 +478,8 @@ def _compare_with_origins(
         shown = f"cut from {pruned_from}" if pruned_from and name == init else name
         lines.append(format_comparison_row(role, shown, task, baseline.scores, baseline.decode))
         rise = report.result.score - getattr(baseline.scores, task.metric.lower())
-        verdicts.append(format_changes(task, report.result.scores, baseline.scores, mention))
+        changes = format_changes(task, report.result.scores, baseline.scores, mention)
+        verdicts.append(_NOT_A_CONTROL if name == str(run.baseline.folder) else changes)
         if name == init and (-rise if task.lower_is_better else rise) < 0:
             updates_per_epoch = run.record().starts[-1].updates_per_epoch
             advice = advice_if_too_short(config.train.steps, updates_per_epoch)

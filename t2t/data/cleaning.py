@@ -202,11 +202,16 @@ def survey_entry(key: str, expected: Pair | None) -> str:
     return f"surveys/{fingerprint(key, expected)}"
 
 
+def letters_and_digits(text: str) -> str:
+    """Return `text` without case, punctuation and spaces, as sentences are compared."""
+    return _NOT_ALPHANUMERIC.sub("", text.casefold())
+
+
 def pair_features(pairs: Iterable[Pair], expected: Pair | None = None) -> np.ndarray:
     """Return a record for each pair, with the hashes, lengths and flags that cleaning needs."""
 
     def of_pair(pair: Pair) -> tuple[object, ...]:
-        alike = [_NOT_ALPHANUMERIC.sub("", side.casefold()) or side for side in pair]
+        alike = [letters_and_digits(side) or side for side in pair]
         loose = [_hash(_DIGITS.sub("", key) or key) >> 32 for key in alike]
         lengths = [min(weighted_length(side), 2**16 - 1) for side in pair]
         verdicts = [

@@ -5,8 +5,10 @@ sides of a pair. So it streams, and each stage is cached.
 """
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -15,19 +17,22 @@ import numpy as np
 
 from t2t.config import RULES, DataConfig, FilePair
 from t2t.data import language_id
-from t2t.data.cleaning import KEPT, REASONS, History
+from t2t.data.cleaning import KEPT, REASONS, History, letters_and_digits
+from t2t.data.formats import FORMATS, SGML
 from t2t.data.splits import Splits, gather
-from t2t.data.text import Pair, normalize
+from t2t.data.text import Pair, normalize, read_lines, write_lines
 from t2t.errors import UserError
 from t2t.runtime import cache
 from t2t.runtime.console import notice_once, progress
 from t2t.runtime.files import fingerprint, is_cloud, locate, sha256
-from t2t.runtime.streams import raw_lines
+from t2t.runtime.streams import ending, raw_lines
 from t2t.text import sentences
 
 _CACHE_VERSION = 1  # Part of the cache's keys. Raise it when the cutting into sentences changes.
 _SAMPLE_LINES = 1000
 _FILE = "sentences"
+_SHORTEST_QUOTE = 20  # In letters and digits. A shorter test sentence may be in others by chance.
+_NOT_PLAIN = {*FORMATS, *SGML, ".html", ".htm", ".srt", ".vtt", ".zip", ".tar", ".tgz"} - {".txt"}
 
 
 @dataclass(frozen=True)
@@ -108,10 +113,32 @@ def read_plain_text(
     ).model_copy(update=dict.fromkeys(hold_out, "held-out"))
     whole = set(chain.from_iterable(scored))
     unseen = whole.union(*(sentences.split(text, language) for text in whole))
+    quoting = partial(_find_quoting, folder / _FILE, unseen)
+    key = f"text/quoting-{fingerprint(folder.name, sorted(unseen))}"
+    unseen.update(read_lines(cache.cached(key, quoting)[0] / _FILE) if unseen else ())
     cleaned = gather(data, History(elsewhere=sorted(unseen)))
     if not hold_out:
         notice_once(f"Plain text: {cleaned.kept:,} {language} sentences.{_dropped(cleaned)}")
     return PlainText(files, digest, cleaned)
+
+
+def _find_quoting(file: Path, scored: Iterable[str], folder: Path) -> dict[str, Any]:
+    """Write to `folder` the lines of `file` that hold a `scored` sentence among other text.
+
+    A headline without a stop, for example, stays joined to the sentence after it.
+    """
+    by_beginning = defaultdict(list)
+    for text in map(letters_and_digits, scored):
+        if len(text) >= _SHORTEST_QUOTE:
+            by_beginning[text[:_SHORTEST_QUOTE]].append(text)
+
+    def is_quoting(line: str) -> bool:
+        text = letters_and_digits(line)
+        parts = [text[n : n + _SHORTEST_QUOTE] for n in range(len(text) - _SHORTEST_QUOTE + 1)]
+        return any(x in text for part in by_beginning.keys() & parts for x in by_beginning[part])
+
+    write_lines(folder / _FILE, filter(is_quoting, raw_lines(file, None)))
+    return {}
 
 
 def find_file(name: str | os.PathLike[str]) -> Path:
@@ -129,6 +156,11 @@ def find_file(name: str | os.PathLike[str]) -> Path:
 
 def _check_beginning(file: Path, language: str, encoding: str | None, check_language: bool) -> None:
     """Refuse a file whose first lines are no plain text in `language`."""
+    if ending(file) in _NOT_PLAIN:
+        raise UserError(
+            f"{file} is a {ending(file)} file, and not plain text.\nSave its text in a .txt file, "
+            "with a sentence or a paragraph on each line."
+        )
     lines = list(islice(filter(str.strip, raw_lines(file, encoding)), _SAMPLE_LINES))
     if not lines:
         raise UserError(f"{file} is empty.")

@@ -155,6 +155,8 @@ def _evaluate(named: Path | Predictor, corpus: str | Lines | Files, options: Opt
     more_fields = list(optional_fields(options.metrics).values())
     if not isinstance(corpus, str):
         test_sets = [_read_test_set(corpus, task, options.check_languages, named)]
+        if not isinstance(named, Predictor) and task.translates:
+            run_corpora.warn_if_trained_on(str(named), test_sets[0].pairs, test_sets[0].title)
     elif run and config and config.data.corpora(corpus):
         asked = options.source_lang, options.target_lang
         test_sets = _test_sets_of_run(run, corpus, task, asked, options.only_first)

@@ -58,10 +58,12 @@ def write(metadata: ModelMetadata, parameters: Parameters, folder: Path, int8: b
     longest = metadata.task.max_length + metadata.decode.extra_length
     copier = _TensorCopier(model, parameters, max(_FEWEST_POSITIONS, longest))
     copier.copy_embeddings(spec)
-    if tokenizer.input_only_id is not None:
-        bias = parameters.get("embeddings.bias", np.zeros(tokenizer.size, np.float32)).copy()
-        bias[tokenizer.input_only_id] = _NEVER
-        spec.decoder.projection.bias = bias
+    # CTranslate2 stores no list of banned tokens, so the output layer's bias rules them out.
+    bias = parameters.get("embeddings.bias", np.zeros(tokenizer.size, np.float32)).copy()
+    bias[
+        [token for token in (*tokenizer.unusable_ids, tokenizer.input_only_id) if token is not None]
+    ] = _NEVER
+    spec.decoder.projection.bias = bias
     copier.copy_stack(spec.encoder, "encoder")
     copier.copy_stack(spec.decoder, "decoder")
     spec.decoder.start_from_zero_embedding = tokenizer.start_id is None
@@ -93,8 +95,6 @@ class _TensorCopier:
         spec.encoder.embeddings[0].weight = np.array(get("embeddings.source", target))
         spec.decoder.embeddings.weight = np.array(target)
         spec.decoder.projection.weight = np.array(get("embeddings.output", target))
-        if model.output_bias:
-            spec.decoder.projection.bias = get("embeddings.bias")
         if model.scale_logits:
             spec.decoder.scale_outputs = model.d_model**-0.5
         for stack in spec.encoder, spec.decoder:

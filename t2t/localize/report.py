@@ -20,6 +20,7 @@ class Reason(StrEnum):
 
     STRUCTURE = "no translation kept the markup and the placeholders"
     COPY = "the model gave the text back unchanged"
+    LETTERS = "the model's vocabulary lacks the text's letters"
     CODE = "the text is code, an address or a placeholder"
     MARKED = "the text is code, in another language, or marked as not to be translated"
     METADATA = "the text is metadata"
@@ -85,7 +86,7 @@ class Report:
                 self.warn(f"In all, {count:,} translations have {kind}.")
         for reason in Reason:
             if lines := sorted(line for line, why in self.left if why is reason):
-                is_a_failure = reason in (Reason.STRUCTURE, Reason.COPY)
+                is_a_failure = reason in (Reason.STRUCTURE, Reason.COPY, Reason.LETTERS)
                 (self.warn if is_a_failure else inform)(_describe_left(lines, reason))
 
     @property

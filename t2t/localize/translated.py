@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
+from t2t.data.text import weighted_length
 from t2t.localize import escaping, masking, report
 from t2t.localize.alignment import Cell, project_tags
 from t2t.localize.coverage import HOLE
@@ -21,6 +22,7 @@ from t2t.text.sentences import space_between
 
 _WORD = regex.compile(r"\w+")
 _PROSE_IN_BRACES = regex.compile(r"\{(?![{%#])(?=.*?\p{L} \p{Ll}+ \p{Ll}).*\}", regex.DOTALL)
+_LONGEST_NAMES = 32  # In characters: about five words.
 _WORDS_OF_A_SENTENCE = 4  # A copy of fewer words may be a name, and gets no warning.
 
 
@@ -83,10 +85,9 @@ class Translated:
 
     @property
     def confidence(self) -> float:
-        """That of the most doubtful sentence. It is 0 if no translation kept the markup."""
-        own = (
-            0.0 if self.has_failed else min((each.confidence for each in self.drafts), default=1.0)
-        )
+        """That of the most doubtful sentence, or 0 if prose had to stay untranslated."""
+        has_gap = self.has_failed or self._has_unreadable_prose
+        own = 0.0 if has_gap else min((each.confidence for each in self.drafts), default=1.0)
         return min([own, *(each.confidence for each in self.inner.values())])
 
     @property
@@ -155,12 +156,24 @@ class Translated:
         return {segment: each.outcome.text for segment, each in self.inner.items()}
 
     @property
+    def _has_unreadable_prose(self) -> bool:
+        """Whether the vocabulary lacks the letters of the whole segment, or of more than names."""
+        if not self.source.spans:
+            return False
+        protected = set(spans_in(self.source.pieces))  # Masking added the other spans.
+        unread = (span.text for span in self.source.spans.values() if span not in protected)
+        length = sum(weighted_length(text) for text in unread if LETTER.search(text))
+        return length > (_LONGEST_NAMES if self.drafts else 0)
+
+    @property
     def _why_left(self) -> tuple[Reason, ...]:
         """Why the segment was not translated. A segment without any letters needs no reason."""
         if self.has_failed:
             return (Reason.STRUCTURE,)
         if self.drafts:
             return (Reason.COPY,)
+        if self._has_unreadable_prose:
+            return (Reason.LETTERS,)
         spans = (span for span in self.source.spans.values() if span.kind is Kind.WORD)
         has_code = any(LETTER.search(span.text) for span in spans if not span.parts)
         return (Reason.CODE,) if has_code else ()

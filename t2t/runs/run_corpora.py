@@ -20,7 +20,7 @@ from t2t.config import SPLITS, Config, Corpus, DataConfig, FilePair, Files, Scor
 from t2t.config.data import PREFIXES
 from t2t.config.schema import changed_settings
 from t2t.data import corpora, splits
-from t2t.data.cleaning import SENTENCE_HASH, History
+from t2t.data.cleaning import SENTENCE_HASH, History, pair_features
 from t2t.data.corpora import CorpusFile
 from t2t.data.datasets import tfds
 from t2t.data.splits import Splits
@@ -34,6 +34,7 @@ from t2t.runtime.files import fingerprint, is_cloud, json_line, locate, write_by
 from t2t.tasks.datasets import PUBLISHED
 
 _TRAINED_FILE = "trained.hashes"
+_HARMLESS_OVERLAP = 0.02  # Short, common sentences recur in any two texts.
 _RECORDED_OPTIONS = {"languages", "columns", "delimiter", "encoding"}
 _NO_HASHES = np.zeros(0, SENTENCE_HASH)
 
@@ -114,6 +115,18 @@ def trained_by(model: str) -> np.ndarray:
         text = splits.gather(data, stored)
         return np.union1d(known, text.trained_sentences())
     return known
+
+
+def warn_if_trained_on(model: str, pairs: list[Pair], title: str) -> None:
+    """Warn if the run of `model` has trained on more of the test `pairs` than chance explains."""
+    if (run := Run.holding(model)) and pairs:
+        hashes = pair_features(pairs)["alike"].astype(SENTENCE_HASH)
+        count = np.isin(hashes, _read_trained(run)).all(axis=1).sum()
+        if count > _HARMLESS_OVERLAP * len(pairs):
+            warn(
+                f"{model} has trained on {count:,} of the {len(pairs):,} pairs of {title}, so it "
+                "scores higher there than on new text."
+            )
 
 
 def train_bytes(text: Splits) -> int:

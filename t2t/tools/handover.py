@@ -48,7 +48,8 @@ translator = ctranslate2.Translator(".")
 
 def translate(sentences, beam={beam}):
     sources = [{prefix!r} + pieces for pieces in source.encode(sentences, out_type=str)]
-    results = translator.translate_batch(sources, beam_size=beam, disable_unk=True)
+    limit = max(map(len, sources)) + {extra_length}
+    results = translator.translate_batch(sources, beam_size=beam, max_decoding_length=limit)
     return [target.decode(result.hypotheses[0]) for result in results]
 """
 _TRANSFORMERS = """\
@@ -191,6 +192,7 @@ def _snippet(metadata: ModelMetadata, task: Task, format: str) -> str:
         return _ARGOS.format(package=to_argos.package_name(task), source=source, target=target)
     template = _TRANSFORMERS if format == "transformers" else _CTRANSLATE2
     fields = {"beam": metadata.decode.beam, "prefix": _prefix(task, format)}
+    fields["extra_length"] = metadata.decode.extra_length
     return template.format(**fields, **_language_arguments(task))
 
 
@@ -249,7 +251,7 @@ def _origins(metadata: ModelMetadata, run: Run | None) -> str:
     lines = []
     for role, origin in dict.fromkeys(published_ancestors(metadata.origin, run)):
         if not origin:
-            lines.append(f"- It {role} a model that could not be read, so its licence is unknown.")
+            lines.append(f"- It {role} a model that t2t cannot trace, so its licence is unknown.")
             continue
         repository = origin.partition("@")[0]
         licence = importing.licence_of(origin)
@@ -264,7 +266,7 @@ def _origins(metadata: ModelMetadata, run: Run | None) -> str:
     elif run and not (origin_of(run) or run.config().train.init or run.config().distill.teacher):
         lines.append("It was trained from random weights.")
     elif run:
-        lines.append("It comes from another model, in which t2t finds no trace of a published one.")
+        lines.append("It comes from another model, which was trained from random weights.")
     else:
         lines.append("Its folder does not record how it was trained. Export its run to see that.")
     return "\n".join(lines) + " The licence of the training text may apply as well."
@@ -302,6 +304,8 @@ def _check(model: Predictor, run: Run | None, format: str, folder: Path) -> None
         )
     same = sum(one == " ".join(other.split()) for one, other in zip(ours, theirs, strict=True))
     notice(f"Checked in {runtime}: {same} of {len(sources)} greedy outputs are the same as t2t's.")
+    if same < len(sources):
+        notice("Some differences are usual: int8 rounds, and a loop is cut at another length.")
 
 
 def _sample_sources(task: Task, run: Run | None) -> list[str]:

@@ -37,10 +37,12 @@ def published_ancestors(
     """Yield (relation, owner/name@commit) for each Hub model that a model is or comes from.
 
     `origin` is the model's own, if it was imported, and `run` is the run that trained it. The name
-    is empty for an ancestor that can no longer be read, and so may have been published.
+    is empty for an ancestor that cannot be traced, and so may have been published.
     """
     if origin:
         yield relation, origin
+    elif not run and generation:  # A model folder does not record how it was trained.
+        yield relation, ""
     if not run or generation == _MOST_GENERATIONS:
         return
     config, started = run.config(), "was fine-tuned from" if relation == "is" else relation

@@ -123,7 +123,7 @@ def student_settings(
             epoch = budget.minutes_for_an_epoch(text, size)
             training = _LEAST_EPOCHS * epoch if _is_cut(metadata, text, user_config) else 0
             budget.check(text, budget.minutes_to_translate(text, size, beam), [training])
-        ancestors = published_ancestors(metadata.origin, Run.holding(teacher))
+        ancestors = published_ancestors(metadata.origin, Run.holding(teacher), generation=1)
         origin["published"] = sorted({name for _, name in ancestors})
         _write_corpus(folder, translator, text, references, origin, [*text.files, *read_from])
     elif read_json(folder / ORIGIN_FILE).get("sha256") != origin["sha256"]:
@@ -160,6 +160,7 @@ def _references(
         parts = corpora.locate(validate(Files, test, "test="), options)
         found.by_split["test"] = corpora.read(parts)
         found.all_pairs.extend(found.by_split["test"])
+        run_corpora.warn_if_trained_on(teacher, found.all_pairs, "--test")
         found.read_from.extend(file for part in parts for file in part.files)
     if not (run := Run.holding(teacher)):
         return found

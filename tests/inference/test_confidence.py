@@ -52,6 +52,13 @@ def test_a_candidates_confidence_follows_the_model_and_not_the_length_penalty(mo
     assert best.confidence > max(DOUBTFUL, second.confidence)
 
 
+def test_prose_in_unreadable_letters_has_no_confidence_but_a_name_or_code_has(model):
+    russian = "Мужчина едет на велосипеде по большому городу."
+    lines = russian, f"two big cat. {russian}", "red dog Иван", "https://example.com/a"
+    alone, mixed, name, code = (best.confidence for (best,) in model.candidates(lines, n=1))
+    assert alone == mixed == 0 < name and code == 1
+
+
 def test_stream_reads_only_as_far_as_it_must(model):
     read = count()
     endless = ("red dog" for _ in read)
@@ -72,3 +79,5 @@ def test_the_paired_test_tells_a_real_difference_from_none():
     result = t2t.compare(references, worse, references)
     assert result.first.bleu > 99 > result.second.bleu and result.bleu_p_value < 0.01
     assert t2t.compare(worse, worse, references).chrf_p_value == 1
+    with pytest.raises(t2t.UserError, match="20 to 10,000 lines, and not 5"):
+        t2t.compare(references[:5], worse[:5], references[:5])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import sentencepiece
 from safetensors.numpy import load_file
+from scipy.special import log_softmax
 
 import t2t
 from t2t.config import DecodeConfig
@@ -55,9 +56,14 @@ def test_transformers_gives_our_logits(cli, make_model, changes, tmp_path):
 @pytest.mark.parametrize(
     "changes", [*IN_BOTH, {"positions": "learned", "gated": True}, toys.MODERN_LAYERS]
 )
-def test_ctranslate2_gives_our_probabilities(cli, make_model, changes):
+def test_ctranslate2_gives_our_probabilities_among_the_allowed_tokens(cli, make_model, changes):
     ctranslate2 = pytest.importorskip("ctranslate2")
-    ours = t2t.load(make_model(**changes)).score(SOURCES, TARGETS)
+    model, ours = t2t.load(make_model(**changes)), []
+    targets = model.tokenizer.encode(TARGETS)
+    for logits, ids in zip(our_logits(model, SOURCES, TARGETS), targets, strict=True):
+        logits = np.array(logits)
+        logits[:, model.tokenizer.unusable_ids] = -np.inf
+        ours.append(log_softmax(logits, axis=1)[np.arange(len(ids)), ids].sum())
     assert cli("export", "ours", "--format", "ctranslate2", "--output", "theirs").status == 0
     sides = (
         sentencepiece.SentencePieceProcessor(f"theirs/{side}.spm").encode(lines, out_type=str)
@@ -65,7 +71,7 @@ def test_ctranslate2_gives_our_probabilities(cli, make_model, changes):
     )
     theirs = ctranslate2.Translator("theirs").score_batch(*sides)
     expected = [sum(result.log_probs) for result in theirs]
-    assert [score.log_probability for score in ours] == pytest.approx(expected, rel=1e-4)
+    assert ours == pytest.approx(expected, rel=1e-4)
 
 
 def test_a_trained_model_translates_alike_in_transformers(cli, finished_run):

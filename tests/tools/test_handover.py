@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 
@@ -6,6 +7,7 @@ import pytest
 
 import t2t
 from t2t import UserError
+from t2t.inference.loading import read
 from t2t.interop import importing, to_ctranslate2
 from t2t.runs.run_folder import Run
 from tests import toys
@@ -80,12 +82,24 @@ def test_a_card_names_the_starting_model_and_its_licence(run, tmp_path, monkeypa
     )
 
 
-def test_a_card_says_that_a_lost_teachers_licence_is_unknown(run, tmp_path):
+@pytest.mark.parametrize("teacher", ["gone", "copied"])
+def test_a_card_says_that_an_untraceable_teachers_licence_is_unknown(run, tmp_path, teacher):
     pytest.importorskip("ctranslate2")
-    config = Run(run).config({"distill.teacher": str(tmp_path / "gone")})
+    shutil.copytree(Run(run).model, tmp_path / "copied")
+    config = Run(run).config({"distill.teacher": str(tmp_path / teacher)})
     Run(run).config_file.write_text(config.model_dump_json())
     card = (t2t.export(run, tmp_path / "out", format="ctranslate2") / "README.md").read_text()
     assert "its licence is unknown" in card and str(tmp_path) not in card
+
+
+def test_an_export_never_writes_padding_however_likely(finished_run, tmp_path):
+    pytest.importorskip("ctranslate2")
+    model = read(finished_run)
+    table, tokenizer = model.parameters["embeddings.target"].copy(), model.metadata.task.tokenizer
+    table[tokenizer.pad_id] = 3 * table[tokenizer.encode(["zwei"])[0][0]]
+    model.metadata.write(tmp_path / "model", model.parameters | {"embeddings.target": table})
+    t2t.export(tmp_path / "model", tmp_path / "out", format="ctranslate2")
+    assert run_card(tmp_path / "out", "two big cat") == "['zwei groß Katze']"
 
 
 def test_argos_refuses_a_model_that_needs_a_prefix(cli, tmp_path):

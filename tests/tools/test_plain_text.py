@@ -40,6 +40,19 @@ def test_paragraphs_become_clean_sentences_apart_from_the_test_text(tmp_path):
     assert list(text) == ["Es regnet stark.", *GERMAN]
 
 
+def test_a_test_sentence_is_found_when_it_is_joined_to_a_headline(tmp_path):
+    file, tested = tmp_path / "news.de", "Sie liegen keine hundert Meter auseinander."
+    file.write_text("\n".join([f"Mehr Sicherheit für alle {tested}", *GERMAN]), "utf-8")
+    assert list(read_plain_text([file], "de", [("They are close.", tested)])) == GERMAN
+
+
+@pytest.mark.parametrize("name", ["tickets.csv", "film.srt", "text.tar.gz"])
+def test_tables_subtitles_and_archives_are_no_plain_text(tmp_path, name):
+    (tmp_path / name).write_text("\n".join(GERMAN), "utf-8")
+    with pytest.raises(UserError, match="and not plain text"):
+        read_plain_text([tmp_path / name], "de")
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
@@ -101,7 +114,7 @@ def test_back_translation_adds_marked_pairs_and_compares_with_a_baseline(
     result = cli(*command)
     assert result.status == 0, result.err
     assert "Without back-translation: sacreBLEU" in result.out
-    assert "With back-translation: sacreBLEU" in result.out
+    assert "With back-translation: sacreBLEU" in result.out and "better by" not in result.out
     batches = t2t.batches(tmp_path / "run/config.yaml")
     store = batches._data
     pairs = [
@@ -155,6 +168,13 @@ def test_a_students_corpus_is_as_private_as_its_test_set_and_outlives_a_kill(
     assert result.status == 0, result.err
     copy = tmp_path / "runs/news-pairs/test.de"
     assert "groß Katze" in copy.read_text("utf-8") and not copy.stat().st_mode & 0o077
+
+
+def test_scoring_on_training_pairs_gets_a_warning(cli, finished_run, config_file, tmp_path):
+    (tmp_path / "new.tsv").write_text("a small bird\tein kleiner Vogel\n" * 3, "utf-8")
+    for corpus, is_warned in (config_file.parent / "train", True), ("new.tsv", False):
+        result = cli("eval", finished_run, "--test", corpus, NO_CHECK)
+        assert result.status == 0 and ("has trained on" in result.err) == is_warned
 
 
 def test_a_users_run_is_not_taken_for_the_baseline(cli, config_file, finished_run, tmp_path):

@@ -289,7 +289,7 @@ def test_a_fork_that_lost_its_checkpoints_does_not_start_from_random_weights(run
         ),
         ("--fork runs/toy --run new", "would start after step 300"),
         ("--fork runs/toy:50 --run new model.heads=4", "model.heads was 2 and is now 4"),
-        ("--fork runs/toy:50 --run new data.train=synthetic:valid", "data.train holds other text"),
+        ("--fork runs/toy:50 --run new data.train=synthetic:valid", "data.train has changed"),
         ("--fork elsewhere --run runs/toy", "holds a run that is not this fork"),
     ],
 )
