@@ -284,7 +284,9 @@ def test_the_hub_gives_the_same_text_when_wmt_s_servers_fail(
     )
 
 
-def test_the_hub_s_incomplete_copy_of_a_corpus_is_never_taken(publisher):
+def test_the_hub_s_incomplete_copy_of_a_corpus_is_never_taken(publisher, monkeypatch):
+    # WMT19 asks for 52 GB, which the disk under this test may not have.
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10**12))
     with pytest.raises(t2t.UserError, match="answered 404"):
         pairs_of("tfds:wmt19_translate/de-en:train")
     assert not any("datasets" in path for path, _ in publisher.asked)
