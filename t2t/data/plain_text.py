@@ -8,7 +8,6 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -113,17 +112,15 @@ def read_plain_text(
     ).model_copy(update=dict.fromkeys(hold_out, "held-out"))
     whole = set(chain.from_iterable(scored))
     unseen = whole.union(*(sentences.split(text, language) for text in whole))
-    quoting = partial(_find_quoting, folder / _FILE, unseen)
-    key = f"text/quoting-{fingerprint(folder.name, sorted(unseen))}"
-    unseen.update(read_lines(cache.cached(key, quoting)[0] / _FILE) if unseen else ())
+    unseen.update(_lines_quoting(sorted(unseen), folder) if unseen else ())
     cleaned = gather(data, History(elsewhere=sorted(unseen)))
     if not hold_out:
         notice_once(f"Plain text: {cleaned.kept:,} {language} sentences.{_dropped(cleaned)}")
     return PlainText(files, digest, cleaned)
 
 
-def _find_quoting(file: Path, scored: Iterable[str], folder: Path) -> dict[str, Any]:
-    """Write to `folder` the lines of `file` that hold a `scored` sentence among other text.
+def _lines_quoting(scored: list[str], text_folder: Path) -> list[str]:
+    """Return the cached sentences in `text_folder` that hold a `scored` sentence among other text.
 
     A headline without a stop, for example, stays joined to the sentence after it.
     """
@@ -137,8 +134,12 @@ def _find_quoting(file: Path, scored: Iterable[str], folder: Path) -> dict[str, 
         parts = [text[n : n + _SHORTEST_QUOTE] for n in range(len(text) - _SHORTEST_QUOTE + 1)]
         return any(x in text for part in by_beginning.keys() & parts for x in by_beginning[part])
 
-    write_lines(folder / _FILE, filter(is_quoting, raw_lines(file, None)))
-    return {}
+    def search(folder: Path) -> dict[str, Any]:
+        write_lines(folder / _FILE, filter(is_quoting, raw_lines(text_folder / _FILE, None)))
+        return {}
+
+    folder, _ = cache.cached(f"text/quoting-{fingerprint(text_folder.name, scored)}", search)
+    return list(read_lines(folder / _FILE))
 
 
 def find_file(name: str | os.PathLike[str]) -> Path:

@@ -60,9 +60,7 @@ def write(metadata: ModelMetadata, parameters: Parameters, folder: Path, int8: b
     copier.copy_embeddings(spec)
     # CTranslate2 stores no list of banned tokens, so the output layer's bias rules them out.
     bias = parameters.get("embeddings.bias", np.zeros(tokenizer.size, np.float32)).copy()
-    bias[
-        [token for token in (*tokenizer.unusable_ids, tokenizer.input_only_id) if token is not None]
-    ] = _NEVER
+    bias[list(tokenizer.unusable_ids)] = _NEVER
     spec.decoder.projection.bias = bias
     copier.copy_stack(spec.encoder, "encoder")
     copier.copy_stack(spec.decoder, "decoder")

@@ -87,10 +87,11 @@ def _check_can_learn_both_directions(config: Config, text: Splits) -> None:
     if not init or config.train.new_vocabulary:
         return
     tokenizer = describe(init).task.tokenizer
+    if new_language.tokens_of(tokenizer):  # Any language can join a multilingual model.
+        return
     both = config.data.model_copy(update={"directions": (pair, pair[::-1])})
     try:
-        if not new_language.tokens_of(tokenizer):  # Any language can join a multilingual model.
-            extend_for_task(tokenizer, both, text)
+        extend_for_task(tokenizer, both, text)
     except UserError as error:
         raise UserError(
             f"{init} translates in one direction, so it cannot back-translate.\n"
