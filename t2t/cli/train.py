@@ -445,7 +445,7 @@ def _print_scores(folder: str | Path, model: "Predictor", pruned_from: str | Non
 
 
 _NOT_A_CONTROL = (
-    "The baseline has had less training in this direction, so the gap is more than the gain.\n"
+    "The baseline may have had less training in this direction, so the gap is not the gain.\n"
     "To measure the gain, train once more without --back-translate, in another --run."
 )
 

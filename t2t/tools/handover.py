@@ -48,7 +48,7 @@ translator = ctranslate2.Translator(".")
 
 def translate(sentences, beam={beam}):
     sources = [{prefix!r} + pieces for pieces in source.encode(sentences, out_type=str)]
-    limit = max(map(len, sources)) + {extra_length}
+    limit = max(map(len, sources), default=0) + {extra_length}
     results = translator.translate_batch(sources, beam_size=beam, max_decoding_length=limit)
     return [target.decode(result.hypotheses[0]) for result in results]
 """

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from t2t.errors import UserError
-from t2t.inference.loading import describe
+from t2t.inference.loading import absolute_path, describe
 from t2t.runs.run_folder import Run
 from t2t.runtime.console import warn
 from t2t.runtime.files import locate, read_json
@@ -50,7 +50,7 @@ def published_ancestors(
     yield from recorded
     yield from ((TAUGHT, name) for name in origin_of(run).get("published", ()))
     translator = config.data.back_translator
-    if translator and locate(translator).name == run.baseline.folder.name:
+    if translator and absolute_path(translator) == absolute_path(str(run.baseline.folder)):
         translator = None  # The baseline started from the same model as the run.
     is_start_recorded = bool(recorded or origin_of(run))
     init = None if is_start_recorded else config.train.init

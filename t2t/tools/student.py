@@ -32,7 +32,7 @@ from t2t.runs.model_folder import ModelMetadata
 from t2t.runs.run_folder import Run
 from t2t.runtime import outputs
 from t2t.runtime.console import muted, notice
-from t2t.runtime.files import fingerprint, is_cloud, locate, read_json, write_json
+from t2t.runtime.files import check_writable, fingerprint, is_cloud, locate, read_json, write_json
 from t2t.sizing.parameters import count_parameters
 from t2t.tools import autoconfig_rules as rules
 from t2t.tools.budget import Budget
@@ -116,6 +116,7 @@ def student_settings(
             shutil.rmtree(unfinished)
         if any(folder.glob("*")):
             raise UserError(f"{folder} holds files that t2t did not write.\n{_ELSEWHERE}")
+        check_writable(folder, _ELSEWHERE)
         metadata = translator.model.metadata
         size, beam = count_parameters(metadata.spec()), metadata.decode.beam
         if "steps" not in user_config.train.model_fields_set:
